@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ARGS ?= -m model=gpt2,distilgpt2 threshold=0.95,0.99
+
+.PHONY: setup run test test-slow lint
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+run: setup
+	$(BIN)/python -m effdim.run $(ARGS)
+
+test: setup
+	$(BIN)/pytest -n 2
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,32 @@
+"""How many dimensions does a language model use, layer by layer?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from effdim.api import measure
+    from effdim.errors import EffdimError
+    from effdim.geometry.dimension import effective_dim
+    from effdim.result import Result, load
+
+__version__ = "0.1.0"
+__all__ = ["EffdimError", "Result", "effective_dim", "load", "measure"]
+
+# Imported on first use, so that `effdim --help` does not wait for torch.
+_HOMES = {
+    "EffdimError": "effdim.errors",
+    "Result": "effdim.result",
+    "effective_dim": "effdim.geometry.dimension",
+    "load": "effdim.result",
+    "measure": "effdim.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'effdim' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

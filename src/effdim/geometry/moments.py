@@ -1,0 +1,81 @@
+"""Streaming moments of rows, in float64, in memory that does not grow with their number."""
+
+from dataclasses import dataclass
+
+from effdim.geometry.arrays import Array, joined, reciprocal, row_norms
+
+
+@dataclass(frozen=True)
+class Scatter:
+    count: int
+    mean: Array  # (layers, 1, width)
+    matrix: Array  # (layers, width, width), about the mean
+
+
+def with_rows(base: Scatter | None, rows: Array) -> Scatter:
+    """The scatter of `base`'s rows and these, by the pairwise update of Chan, Golub and LeVeque."""
+    count, mean = rows.shape[-2], rows.mean(-2)[..., None, :]
+    if base is None:
+        centred = rows - mean
+        return Scatter(count, mean, centred.mT @ centred)
+    total, step = base.count + count, mean - base.mean
+    # Rows that sum to zero, moved by a constant, gain its outer product in their scatter. That
+    # supplies the update's term for the two means within the one matrix product.
+    moved = rows - (mean - step * (base.count / total) ** 0.5)
+    matrix = moved.mT @ moved
+    matrix += base.matrix
+    return Scatter(total, base.mean + step * (count / total), matrix)
+
+
+def merged(first: Scatter | None, second: Scatter) -> Scatter:
+    if first is None:
+        return second
+    total, step = first.count + second.count, second.mean - first.mean
+    between = step.mT * step * (first.count * second.count / total)
+    mean = first.mean + step * (second.count / total)
+    return Scatter(total, mean, first.matrix + second.matrix + between)
+
+
+class Moments:
+    """Takes float64 rows as they come, and keeps them only while they are fewer than the width."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.folded: Scatter | None = None
+        self.waiting: list[Array] = []
+        # Enough for the mean cosine: the sum of the unit rows, and how many were not zero.
+        self.directions: Array = 0.0
+        self.nonzero: Array = 0
+
+    def update(self, rows: Array) -> None:
+        count, width = rows.shape[-2:]
+        if count == 0:
+            return
+        norms = row_norms(rows)
+        self.directions = self.directions + (reciprocal(norms)[..., None, :] @ rows)[..., 0, :]
+        self.nonzero = self.nonzero + (norms > 0).sum(-1)
+        self.count += count
+        self.waiting.append(rows)
+        if self.count - (self.folded.count if self.folded else 0) > width:
+            self.folded = with_rows(self.folded, joined(self.waiting))
+            self.waiting = []
+
+
+def scatter_of(parts: list[Moments]) -> Scatter:
+    """The scatter of all the parts' rows together."""
+    scatter = None
+    for part in parts:
+        if part.folded:
+            scatter = merged(scatter, part.folded)
+    waiting = [rows for part in parts for rows in part.waiting]
+    if waiting or scatter is None:
+        return with_rows(scatter, joined(waiting))
+    return scatter
+
+
+def mean_cosine(parts: list[Moments]) -> Array:
+    """The mean cosine between different rows: |Σu|² holds every pair, and each row with itself."""
+    count = sum(part.count for part in parts)
+    directions = sum(part.directions for part in parts)
+    pairs = row_norms(directions) ** 2 - sum(part.nonzero for part in parts)
+    return pairs / (count * (count - 1))

@@ -1,0 +1,37 @@
+"""Finding the few tokens whose huge states would otherwise decide the spectrum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+SINK_RATIO = 3.0
+
+
+@dataclass(frozen=True)
+class Sinks:
+    """One entry a token of a window."""
+
+    mask: np.ndarray
+    ratio: np.ndarray  # the token's norm over the window's median, in the layer where it peaks
+    layer: np.ndarray
+
+
+def find_sinks(norms: np.ndarray, special: np.ndarray) -> Sinks:
+    """`norms` is (layers 0…L of the residual stream, tokens); `special` marks special tokens."""
+    median = np.median(norms, axis=-1, keepdims=True)
+    ratios = np.divide(norms, median, out=np.zeros_like(norms), where=median > 0)
+    ratio = ratios.max(0)
+    mask = special | (ratio > SINK_RATIO)
+    mask[0] = True
+    return Sinks(mask, ratio, ratios.argmax(0))
+
+
+def variance_shares(distances: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each layer's share of variance in its largest token, and in all sinks: (2, layers).
+
+    `distances` is (layers, tokens), from the window's mean.
+    """
+    squares = distances.astype(np.float64) ** 2
+    total = squares.sum(-1)
+    held = np.stack([squares.max(-1), squares[:, mask].sum(-1)])
+    return np.divide(held, total, out=np.zeros_like(held), where=total > 0)

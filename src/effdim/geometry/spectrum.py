@@ -1,0 +1,69 @@
+"""Eigenvalues of the centred scatter, from a float64 Gram matrix on the smaller side."""
+
+import numpy as np
+
+from effdim.geometry.arrays import Array, as_numpy, joined, library, reciprocal, row_norms
+from effdim.geometry.moments import Moments, Scatter, scatter_of
+
+EPS64 = float(np.finfo(np.float64).eps)
+EPS32 = float(np.finfo(np.float32).eps)
+
+
+def spectrum_of(parts: list[Moments], eps: float, standardize: bool = False) -> np.ndarray:
+    """The spectrum of all the parts' rows, (layers, ceiling). `eps` is the input's precision."""
+    count = sum(part.count for part in parts)
+    waiting = [rows for part in parts for rows in part.waiting]
+    if any(part.folded for part in parts) or count > waiting[0].shape[-1]:
+        return scatter_spectrum(scatter_of(parts), eps, standardize)
+    rows = joined(waiting)
+    mean = rows.mean(-2)[..., None, :]
+    centred = rows - mean
+    if standardize:
+        scale = _unit_variance(row_norms(centred.mT)[..., None, :] ** 2, mean, count, eps)
+        centred, mean = centred * scale, mean * scale
+    return _eigenvalues(centred @ centred.mT, mean, count, eps)[..., : count - 1]
+
+
+def scatter_spectrum(scatter: Scatter, eps: float, standardize: bool = False) -> np.ndarray:
+    matrix, mean, count = scatter.matrix, scatter.mean, scatter.count
+    if standardize:
+        scale = _unit_variance(matrix.diagonal(0, -2, -1)[..., None, :], mean, count, eps)
+        matrix, mean = matrix * scale * scale.mT, mean * scale
+    return _eigenvalues(matrix, mean, count, eps)[..., : count - 1]
+
+
+def uncentred_spectrum(rows: Array, eps: float) -> np.ndarray:
+    count, width = rows.shape[-2:]
+    gram = rows.mT @ rows if count > width else rows @ rows.mT
+    return _eigenvalues(gram, 0 * rows[..., :1, :], count, eps)
+
+
+def standardized(rows: Array, eps: float) -> Array:
+    """Centred columns at unit variance, for the metrics that need the rows themselves."""
+    mean = rows.mean(-2)[..., None, :]
+    centred = rows - mean
+    squares = row_norms(centred.mT)[..., None, :] ** 2
+    return centred * _unit_variance(squares, mean, rows.shape[-2], eps)
+
+
+def _noise(eps: float, count: int, width: int) -> float:
+    return min(max(eps, max(count, width) * EPS64), EPS32)
+
+
+def _unit_variance(squares: Array, mean: Array, count: int, eps: float) -> Array:
+    """Each column's scale. A column that only varies by round-off gets 0, not a huge factor."""
+    spread = (squares / (count - 1)) ** 0.5
+    varies = spread > 4 * _noise(eps, count, mean.shape[-1]) * abs(mean)
+    return reciprocal(spread * varies)
+
+
+def _eigenvalues(gram: Array, mean: Array, count: int, eps: float) -> np.ndarray:
+    width = mean.shape[-1]
+    # One call for the whole stack: on CUDA, that is what reaches the batched solver.
+    values = as_numpy(library(gram).linalg.eigvalsh(gram))[..., ::-1]
+    # Round-off comes from the solver, in proportion to the top eigenvalue, and from the input,
+    # in proportion to its size before centring.
+    solver = max(count, width) * EPS64 * values[..., :1]
+    uncentred = values.sum(-1, keepdims=True) + count * as_numpy(row_norms(mean)) ** 2
+    floor = np.maximum(solver, _noise(eps, count, width) ** 2 * uncentred)
+    return np.where(values > floor, values, 0.0)
