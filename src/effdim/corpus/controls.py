@@ -1,0 +1,53 @@
+"""Controls that change a window's text tokens. Its special tokens stay in place."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from effdim.corpus.window import Window
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a control may use besides the tokens."""
+
+    rng: np.random.Generator
+    ordinary: np.ndarray
+    block_size: int | None
+
+
+def shuffled(body: np.ndarray, draw: Draw) -> np.ndarray:
+    return draw.rng.permutation(body)
+
+
+def block(body: np.ndarray, draw: Draw) -> np.ndarray:
+    assert draw.block_size is not None
+    blocks = np.split(body, range(draw.block_size, len(body), draw.block_size))
+    return np.concatenate([blocks[index] for index in draw.rng.permutation(len(blocks))])
+
+
+def reverse(body: np.ndarray, draw: Draw) -> np.ndarray:
+    return body[::-1]
+
+
+def random_tokens(body: np.ndarray, draw: Draw) -> np.ndarray:
+    return draw.rng.choice(draw.ordinary, len(body))
+
+
+TOKEN_CONTROLS: dict[str, Callable[[np.ndarray, Draw], np.ndarray]] = {
+    "shuffled": shuffled,
+    "block": block,
+    "reversed": reverse,
+    "random_tokens": random_tokens,
+}
+
+
+def control_window(
+    window: Window, kind: str, seed: int, ordinary: np.ndarray, block_size: int | None = None
+) -> Window:
+    # Seeded by the window itself, so that neither its place nor the other windows matter.
+    digest = hashlib.sha256(window.body.astype("<i8").tobytes()).digest()
+    rng = np.random.default_rng([seed, int.from_bytes(digest)])
+    return window.with_body(TOKEN_CONTROLS[kind](window.body, Draw(rng, ordinary, block_size)))

@@ -1,0 +1,68 @@
+"""Intervals and tests over samples. Arrays are (samples, layers); NaN means "cannot be known"."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import stdtrit
+
+LEVEL = 0.05
+MIN_SAMPLES_FOR_INTERVAL = 2
+MIN_SAMPLES_FOR_P = 6  # the smallest p is 2 / 2ⁿ, which is first below 0.05 at n = 6
+MAX_FLIPS = 8192  # every pattern up to 14 samples, a seeded draw beyond
+ROUND_OFF = 1e-6  # float32 states cannot resolve a smaller relative difference
+
+
+def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, and the ends of its 95% t interval."""
+    count, mean = len(values), values.mean(0)
+    half = np.full_like(mean, np.nan)
+    if count >= MIN_SAMPLES_FOR_INTERVAL:
+        spread = values.std(0, ddof=1)
+        # Samples that happen to agree do not show that the value is certain.
+        varies = spread > ROUND_OFF * np.abs(mean)
+        half = np.where(varies, stdtrit(count - 1, 1 - LEVEL / 2) * spread / count**0.5, np.nan)
+    return mean, mean - half, mean + half
+
+
+def paired_gaps(real: np.ndarray, control: np.ndarray) -> np.ndarray:
+    """Real minus control. Round-off becomes 0: it can lean one way, and a test would see that."""
+    gaps = (real - control).astype(np.float64)
+    return np.where(np.abs(gaps) <= ROUND_OFF * np.maximum(abs(real), abs(control)), 0.0, gaps)
+
+
+def adjusted_p(gaps: np.ndarray) -> np.ndarray:
+    """Two-sided p-values, corrected across layers by flipping whole samples' signs (max-T)."""
+    count = len(gaps)
+    p = np.full(gaps.shape[1], np.nan)
+    size = np.sqrt((gaps**2).sum(0))
+    testable = size > 0
+    if count < MIN_SAMPLES_FOR_P or not testable.any():
+        return p
+    # No flip changes the sum of squares, so |sum| / size ranks as |t| does, and is never 0 / 0.
+    scaled = gaps[:, testable] / size[testable]
+    largest = np.abs(_flips(count) @ scaled).max(1)
+    p[testable] = (largest[:, None] >= np.abs(scaled.sum(0)) * (1 - 1e-9)).mean(0)
+    return p
+
+
+@cache
+def _flips(count: int) -> np.ndarray:
+    """Patterns of signs, the unflipped one first. A pattern's mirror image would add nothing."""
+    if 2 ** (count - 1) <= MAX_FLIPS:
+        bits = np.arange(2 ** (count - 1))[:, None] >> np.arange(count) & 1
+    else:
+        bits = np.random.default_rng(0).integers(2, size=(MAX_FLIPS, count))
+        bits[0] = 0
+    return 1.0 - 2 * bits
+
+
+def summarise(by_condition: dict[str, np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
+    """For each condition, and for the gap if there is a control: mean, low, high, p_adjusted."""
+    values = dict(by_condition)
+    if "control" in values:
+        values["gap"] = paired_gaps(values["real"], values["control"])
+    return {
+        condition: dict(zip(("mean", "low", "high"), interval(each), strict=True))
+        | {"p_adjusted": adjusted_p(each) if condition == "gap" else np.full(each.shape[1], np.nan)}
+        for condition, each in values.items()
+    }

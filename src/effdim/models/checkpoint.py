@@ -1,0 +1,189 @@
+"""Everything about a model that can be known before its weights load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError
+from transformers.models.auto import modeling_auto
+
+from effdim.corpus.window import Sample, Vocabulary
+from effdim.errors import EffdimError, first_line
+from effdim.models.fingerprint import folder_fingerprint, module_fingerprint
+from effdim.models.quiet import quiet
+from effdim.models.vocabulary import vocabulary_of
+from effdim.settings import ModelSettings
+
+DEFAULT_LENGTH = 1024
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+_NO_LIMIT = 10**9  # tokenizers spell "none" as a huge number
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    settings: ModelSettings
+    location: str
+    commit: str | None
+    fingerprint: str | None
+    config: Any
+    vocabulary: Vocabulary
+    context: int | None
+    module: Any = None  # a caller's own model
+
+    @property
+    def blocks(self) -> int:
+        return int(_text_config(self.config).num_hidden_layers)
+
+    @property
+    def is_causal(self) -> bool:
+        kind = self.config.model_type
+        if getattr(self.config, "is_encoder_decoder", False):
+            return False
+        if kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+            return bool(getattr(self.config, "is_decoder", False))
+        remote = getattr(self.config, "auto_map", {})
+        return (
+            kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+            or "AutoModelForCausalLM" in remote
+        )
+
+    def window_length(self, asked: int | None) -> int:
+        if asked is None:
+            return min(DEFAULT_LENGTH, self.context or DEFAULT_LENGTH)
+        if self.context is not None and asked > self.context:
+            raise EffdimError(
+                f"sample.length={asked} is longer than the context of {self.settings.id}. "
+                f"Use {self.context} or less."
+            )
+        return asked
+
+    def check_ids(self, samples: list[Sample]) -> None:
+        size = getattr(_text_config(self.config), "vocab_size", None)
+        largest = max(int(window.ids.max()) for sample in samples for window in sample)
+        if size is not None and largest >= size:
+            raise EffdimError(
+                f"The tokenizer gives id {largest}, but {self.settings.id} has only {size} "
+                "embeddings. Use the tokenizer that belongs to the model."
+            )
+
+
+def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoint:
+    location, commit = _locate(settings)
+    # The commit, not the branch: the branch may move between here and loading the weights.
+    options = {"revision": commit, "trust_remote_code": settings.trust_remote_code}
+    with quiet():
+        try:
+            config = transformers.AutoConfig.from_pretrained(location, **options)
+            if tokenizer is None:
+                tokenizer = transformers.AutoTokenizer.from_pretrained(location, **options)
+        except Exception as error:  # transformers has no common class of errors
+            raise load_error(settings.id, error) from None
+        fingerprint = f"{location}@{commit}" if commit else folder_fingerprint(Path(location))
+        return _described(settings, location, commit, fingerprint, config, tokenizer)
+
+
+def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bool) -> Checkpoint:
+    """A caller's loaded model. Hashing reads every weight, so it is done only for a cache."""
+    fingerprint = module_fingerprint(module) if hashed else None
+    with quiet():
+        return _described(
+            settings, settings.id, None, fingerprint, module.config, tokenizer, module
+        )
+
+
+def load_error(name: str, error: Exception) -> EffdimError:
+    if "trust_remote_code" in str(error):
+        return EffdimError(
+            f"{name} comes with its own code, which runs only when asked for.\n"
+            "Read that code, then add model.trust_remote_code=true."
+        )
+    return EffdimError(
+        f"Could not load {name}: {first_line(error)}\n"
+        "It must be a text model with its config, weights and tokenizer, as transformers saves it."
+    )
+
+
+def _described(
+    settings: ModelSettings,
+    location: str,
+    commit: str | None,
+    fingerprint: str | None,
+    config: Any,
+    tokenizer: Any,
+    module: Any = None,
+) -> Checkpoint:
+    if not isinstance(getattr(_text_config(config), "num_hidden_layers", None), int):
+        raise EffdimError(
+            f"Cannot read {settings.id} ({config.model_type}): its config has no number of "
+            "layers. Only text models with one stack of blocks can be measured."
+        )
+    vocabulary = vocabulary_of(tokenizer, settings.bos, settings.id)
+    context = _context(config, tokenizer, module, settings.trust_remote_code)
+    return Checkpoint(settings, location, commit, fingerprint, config, vocabulary, context, module)
+
+
+def _locate(settings: ModelSettings) -> tuple[str, str | None]:
+    """A folder and no commit, or a hub id and the commit that its revision stands for."""
+    name, folder = settings.id, Path(settings.id).expanduser()
+    if folder.is_dir():
+        if settings.revision is not None:
+            raise EffdimError(f"{name} is a folder, which has no revisions. Drop model.revision.")
+        if (folder / "adapter_config.json").exists():
+            raise EffdimError(f"{name} holds an adapter. Merge it into its base model and save it.")
+        if not (folder / "config.json").exists():
+            raise EffdimError(
+                f"{name} has no config.json. Save a model there with save_pretrained."
+            )
+        return str(folder), None
+    try:
+        config = hf_hub_download(name, "config.json", revision=settings.revision)
+    except HFValidationError:
+        raise EffdimError(f"model.id={name} is neither a folder nor a hub id. Check it.") from None
+    except Exception as error:
+        revision = f" at revision {settings.revision}" if settings.revision else ""
+        raise EffdimError(
+            f"Could not fetch {name}{revision} from the Hugging Face hub: {_hub_cause(error)}.\n"
+            "Check the name, the network and `hf auth login`, or use model.id=path/to/a/folder."
+        ) from None
+    return name, Path(config).parent.name
+
+
+def _hub_cause(error: BaseException) -> str:
+    if isinstance(error, GatedRepoError):
+        return "its licence must be accepted first"
+    for each in (error, error.__cause__):
+        if status := getattr(getattr(each, "response", None), "status_code", None):
+            return f"the hub answered {status}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return "the hub is out of reach and there is no downloaded copy"
+
+
+def _text_config(config: Any) -> Any:
+    return getattr(config, "text_config", None) or config
+
+
+def _context(config: Any, tokenizer: Any, module: Any, trust_remote_code: bool) -> int | None:
+    limits = [getattr(_text_config(config), key, None) for key in _CONTEXT_KEYS]
+    # The tokenizer's figure comes last: it is often a fine-tuning length, not the model's limit.
+    limits.append(getattr(tokenizer, "model_max_length", None))
+    limit = next((each for each in limits if isinstance(each, int) and 0 < each < _NO_LIMIT), None)
+    if limit is None or getattr(config, "pad_token_id", None) is None:
+        return limit
+    # RoBERTa and its kin count positions from after the padding id, which their table shows.
+    if module is None:
+        try:
+            with torch.device("meta"):
+                module = transformers.AutoModel.from_config(
+                    config, trust_remote_code=trust_remote_code
+                )
+        except Exception:
+            return limit  # loading the weights will say what is wrong
+    for name, table in module.named_modules():
+        is_positions = "position" in name and isinstance(table, torch.nn.Embedding)
+        if is_positions and table.num_embeddings == limit and table.padding_idx is not None:
+            return limit - table.padding_idx - 1
+    return limit

@@ -1,0 +1,79 @@
+"""Where the model runs, at what precision, and how much fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from effdim.errors import EffdimError
+
+CPU_BATCH_TOKENS = 1024  # larger batches are no faster on a CPU
+MAX_BATCH_TOKENS = 16_384
+_FREE_MEMORY_SHARE = 0.3  # the rest is for the float64 work on a window, and for pooled moments
+_WORKING_STATES = 40  # a block's temporaries, in hidden states
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    present = {
+        "cpu": 1,
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+    }[device.type]
+    if (device.index or 0) >= present:
+        raise EffdimError(
+            f"device={name} is not available: torch finds {present} such devices. Use device=auto."
+        )
+    return device
+
+
+def batch_tokens(device: torch.device, layers: int, width: int) -> int:
+    """How many tokens go through the model at once."""
+    if device.type != "cuda":
+        return CPU_BATCH_TOKENS
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + idle
+    per_token = 4 * width * (2 * layers + _WORKING_STATES)
+    return min(MAX_BATCH_TOKENS, int(free * _FREE_MEMORY_SHARE / per_token))
+
+
+@contextmanager
+def precision_set(tf32: bool) -> Iterator[None]:
+    """Matrix products at the precision that the settings state, whatever the caller had chosen."""
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    each_before = [backend.fp32_precision for backend in backends]
+    try:
+        overall = torch.get_float32_matmul_precision()
+    except RuntimeError:  # torch will not say once its per-backend switches have been used
+        overall = "highest"
+    torch.set_float32_matmul_precision("high" if tf32 and torch.cuda.is_available() else "highest")
+    try:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, before in zip(backends, each_before, strict=True):
+            backend.fp32_precision = before
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError | OSError)
+        and any(phrase in str(error).lower() for phrase in phrases)
+    )
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise EffdimError(
+            "Out of memory.\nLower sample.length, use fewer views or model.dtype=bfloat16, "
+            "or spread the model with model.device_map=auto."
+        ) from None

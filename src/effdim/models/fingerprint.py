@@ -1,0 +1,55 @@
+"""What makes a model the same model: the content of its weights and config, never its name."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_MODEL_FILES = ("config.json", "*.safetensors", "*.bin", "*.index.json", "*.py")
+
+
+def folder_fingerprint(folder: Path) -> str:
+    files = sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)})
+    with ThreadPoolExecutor(4) as pool:
+        listing = [*zip((path.name for path in files), pool.map(_file_hash, files), strict=True)]
+    return "sha256:" + hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+def module_fingerprint(module: Any) -> str | None:
+    """None where weights and config do not determine the states, so that nothing is cached."""
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    if _is_modified(module) or any(tensor.is_meta for _, tensor in tensors):
+        return None
+    digest = hashlib.sha256(module.config.to_json_string().encode())
+    digest.update(repr(module).encode())  # a swapped layer may have no weights
+    for name, tensor in tensors:
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return "sha256:" + digest.hexdigest()
+
+
+def _is_modified(module: torch.nn.Module) -> bool:
+    """Whether hooks, methods or adapters from outside transformers take part in the forward pass."""
+    for part in module.modules():
+        extras = [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
+        extras += [part.forward] if "forward" in vars(part) else []
+        if any(not getattr(each, "__module__", "").startswith("transformers.") for each in extras):
+            return True
+    # Adapters are switched on and off without a change to any weight.
+    return hasattr(module, "peft_config")
+
+
+def _file_hash(path: Path) -> str:
+    status = path.stat()
+    # The change time cannot be set back, unlike the modification time.
+    return _hash_once(path.resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _hash_once(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,16 @@
+"""The version of what is stored in run folders, sweep folders and MLflow."""
+
+from typing import Any
+
+from effdim.errors import EffdimError
+
+# Raising it means keeping a reader for every earlier one.
+FORMAT_VERSION = 1
+
+
+def check_format(record: dict[str, Any], origin: object) -> None:
+    if record["format_version"] > FORMAT_VERSION:
+        raise EffdimError(
+            f"{origin} has format version {record['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}. Upgrade effdim."
+        )
