@@ -1,0 +1,53 @@
+defaults:
+  - schema # the types of every key, from effdim.settings
+  - model: gpt2
+  - dataset: prose
+  - control: shuffled
+  - ablation: none
+  - _self_
+  - preset: none # last, so that a preset overrides this file; the command line overrides both
+  - override hydra/help: effdim
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+threshold: 0.95 # the share of variance that the counted components hold, in (0, 1]
+views: [raw, no_sinks] # also standardized and unit_rows, alone or as no_sinks.standardized
+site: residual # or what each block's attention or mlp adds to the stream
+seed: 0 # of the control, and of the ablation's random subspaces
+device: auto # or cpu, cuda, cuda:1, mps
+
+sample:
+  count: 8 # at most this many samples
+  length: null # tokens in a window; null is the smaller of 1024 and the model's context
+  offset: 0 # tokens skipped first
+  pool: 1 # windows in a sample
+  stride: null # tokens between the starts of samples; null is back to back
+  rows: all # or last, mean: one row a window
+
+metrics:
+  twonn: false # intrinsic dimension; needs the twonn extra
+
+figures:
+  layer: 5 # of the scree plot
+
+cache:
+  dir: outputs/cache
+  enabled: true
+
+tracking:
+  uri: null # MLFLOW_TRACKING_URI, else SQLite in outputs/mlflow.db
+  experiment: effdim
+  enabled: true
+  reuse: true # an identical finished run joins the sweep instead of being logged again
+
+hydra:
+  job:
+    name: effdim
+  # With microseconds, so that commands started together get folders of their own.
+  run:
+    dir: outputs/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+  callbacks:
+    preflight:
+      _target_: effdim.sweep.preflight.Preflight

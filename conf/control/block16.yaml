@@ -1,0 +1,3 @@
+# Whole blocks of tokens in a random order.
+kind: block
+block_size: 16

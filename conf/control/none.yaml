@@ -1,0 +1,2 @@
+# The real text alone.
+kind: none

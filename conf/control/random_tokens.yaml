@@ -1,0 +1,2 @@
+# Tokens drawn uniformly from the ordinary vocabulary.
+kind: random_tokens

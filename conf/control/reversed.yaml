@@ -1,0 +1,2 @@
+# The same tokens, last to first.
+kind: reversed

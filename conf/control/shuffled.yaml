@@ -1,0 +1,2 @@
+# The same tokens in a random order.
+kind: shuffled

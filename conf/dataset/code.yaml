@@ -1,0 +1,2 @@
+# Model-written Python, bundled.
+source: bundled:code

@@ -1,0 +1,2 @@
+# A model-written web page with CSS, bundled.
+source: bundled:html

@@ -1,0 +1,2 @@
+# Model-written English prose, bundled.
+source: bundled:prose

@@ -1,0 +1,1 @@
+id: google-bert/bert-base-uncased

@@ -1,0 +1,1 @@
+id: meta-llama/Llama-3.2-1B

@@ -1,0 +1,1 @@
+id: EleutherAI/pythia-410m

@@ -1,0 +1,1 @@
+id: EleutherAI/pythia-6.9b

@@ -1,0 +1,1 @@
+id: Qwen/Qwen2.5-0.5B

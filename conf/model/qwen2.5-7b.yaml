@@ -1,0 +1,1 @@
+id: Qwen/Qwen2.5-7B

@@ -1,0 +1,1 @@
+id: google-t5/t5-small

@@ -1,0 +1,58 @@
+"""`python -m effdim.report`: compare runs from folders, or from an MLflow experiment."""
+
+import argparse
+import sys
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from effdim.errors import EffdimError
+from effdim.names import counted
+from effdim.settings import TrackingSettings
+from effdim.sweep.command import exit_code_of
+from effdim.sweep.terminal import say
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m effdim.report",
+        description="Compare runs in report.html, results.csv and figures/.",
+    )
+    parser.add_argument("folders", nargs="*", type=Path, help="of sweeps or runs, or above them")
+    parser.add_argument("--experiment", help="take the runs from this MLflow experiment")
+    parser.add_argument("--filter", help="an MLflow search, such as \"params.model = 'gpt2'\"")
+    parser.add_argument("--uri", help="default: MLFLOW_TRACKING_URI, else outputs/mlflow.db")
+    parser.add_argument("--output", type=Path, help="default: a new folder in outputs/reports")
+    options = parser.parse_args()
+    if not (options.folders or options.experiment):
+        parser.error("name folders, or an --experiment")
+    if (options.filter or options.uri) and not options.experiment:
+        parser.error("--filter and --uri need --experiment")
+    sys.exit(exit_code_of(lambda: _report(options)))
+
+
+def _report(options: argparse.Namespace) -> int:
+    from effdim.report.build import build_report
+    from effdim.report.collect import from_folders
+    from effdim.sweep.fetch import fetch_runs
+
+    output = options.output or Path("outputs/reports", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+    with TemporaryDirectory() as scratch:
+        folders, failures = list(options.folders), []
+        if options.experiment:
+            tracking = TrackingSettings(options.uri, options.experiment)
+            fetched, failures = fetch_runs(tracking, options.filter, Path(scratch))
+            folders += fetched
+        runs, more_failures = from_folders(folders)
+    failures += more_failures
+    if not runs and not failures:
+        raise EffdimError("No run matches. Check --experiment and --filter.")
+    for warning in build_report(runs, failures, output):
+        say(warning, "warning")
+    left_out = f" ({len(failures)} more failed or could not be read)" if failures else ""
+    say(f"Compared {counted(len(runs), 'run')}{left_out}: {output / 'report.html'}")
+    return 0
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""The Hydra entry point. Launchers pickle this module's globals, so it stays thin."""
+
+import sys
+
+import hydra
+from omegaconf import DictConfig
+
+from effdim.sweep.command import exit_code_of, run_app
+from effdim.sweep.job import run_job
+from effdim.sweep.schema import CONF, register_schema
+
+
+@hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
+def app(config: DictConfig) -> None:
+    run_job(config)
+
+
+def main() -> None:
+    register_schema()
+    sys.exit(exit_code_of(lambda: run_app(app)))
+
+
+if __name__ == "__main__":
+    main()

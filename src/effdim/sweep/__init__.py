@@ -1,0 +1,1 @@
+"""Hydra jobs, the bookkeeping of a sweep, and MLflow."""

@@ -1,0 +1,97 @@
+"""Hydra's and the system's errors, reworded as a cause and a remedy."""
+
+import re
+import shlex
+from dataclasses import asdict
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf.errors import OmegaConfBaseException
+
+from effdim.credentials import redact
+from effdim.errors import EffdimError, did_you_mean, first_line
+from effdim.settings import Settings, flatten
+
+_GROUP_HINTS = {
+    "model": "For any other, use model.id=owner/name or model.id=path/to/folder.",
+    "dataset": "For your own text, use dataset.source=path.",
+}
+_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit": "slurm"}
+_FREE_TEXT = ("dataset.source", "dataset.start_at", "dataset.field", "model.id", "cache.dir")
+
+
+def check_syntax(override: str) -> None:
+    key, has_value, value = override.partition("=")
+    try:
+        parsed = OverridesParser.create().parse_override(override)
+    except HydraException:
+        if not has_value:
+            raise EffdimError(f"{override!r} is not a setting. Write key=value.") from None
+    else:
+        if not (key in _FREE_TEXT and isinstance(parsed.value(), list | dict)):
+            return
+    raise EffdimError(f"Hydra cannot read the value of {key}. Quote it:\n{quoted(key, value)}")
+
+
+def quoted(key: str, value: str) -> str:
+    # In Hydra's grammar, backslashes need doubling only before a quote.
+    inner = re.sub(r'(\\*)("|$)', lambda m: m[1] * 2 + ("\\" + m[2] if m[2] else ""), value)
+    return shlex.quote(f'{key}="{inner}"')
+
+
+def explain(error: BaseException) -> str | None:
+    """What to tell the user, or None if the error is a fault in the program."""
+    if isinstance(error, EffdimError):
+        return redact(str(error))
+    if isinstance(error, OSError) and error.strerror:
+        place = f" ({error.filename})" if error.filename else ""
+        return (
+            f"{error.strerror}{place}.\n"
+            "Free some space or work in a folder that you can write to, then repeat the command."
+        )
+    if isinstance(error, MissingConfigException):
+        return _missing_option(error)
+    if isinstance(error, HydraException | OmegaConfBaseException):
+        return redact(_bad_override(error))
+    return None
+
+
+def _missing_option(error: MissingConfigException) -> str:
+    group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    for word, extra in _LAUNCHER_EXTRAS.items():
+        if group == "hydra/launcher" and word in name:
+            return (
+                f"This launcher needs the '{extra}' extra.\n"
+                f'In a clone of the project, run: pip install ".[{extra}]"'
+            )
+    if not error.options:
+        group, _, name = (error.missing_cfg_file or "").partition("/")
+        return f"There is no {group} called {name!r}. {_GROUP_HINTS.get(group, '')}".strip()
+    return (
+        f"There is no {group} called {name!r}. {_GROUP_HINTS.get(group, '')}".strip()
+        + f"\nChoose from: {', '.join(error.options)}."
+    )
+
+
+def _bad_override(error: BaseException) -> str:
+    message = str(error)
+    if found := re.search(r"Ambiguous value for argument '(.*?)=(.*)'", message):
+        return (
+            f"A comma in {found[1]} starts a sweep: add -m to run one.\n"
+            f"If the comma is part of the value, write {quoted(found[1], found[2])}"
+        )
+    cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
+    key = getattr(cause, "full_key", None)
+    if found := re.search(r"Could not override '(.*?)'", message):
+        key = found[1]
+    keys = list(flatten(asdict(Settings())))
+    if key and not key.startswith("hydra") and not any(f"{k}.".startswith(f"{key}.") for k in keys):
+        if not key.endswith("]"):
+            by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]
+            hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(key, keys)
+            return f"There is no setting {key}.{hint} See effdim --help."
+    if "views" in message.partition("\n")[0]:
+        return "views must be a list, quoted for the shell: 'views=[raw,no_sinks]'."
+    if isinstance(cause, OmegaConfBaseException):
+        return f"{key or first_line(error)}: {first_line(cause)}. See effdim --help."
+    return "\n".join(message.strip().splitlines()[:2])
