@@ -198,7 +198,8 @@ def counts_agree(outputs: dict[str, Any], options: argparse.Namespace) -> bool:
         ours = np.delete(ours.reshape(options.count, -1), -2, axis=1)
         apart = np.abs(ours - np.array(outputs[name]))
         print(
-            f"counts against {name}: {(apart == 0).sum()} of {apart.size} equal, at most {apart.max()} apart"
+            f"counts against {name}: {(apart == 0).sum()} of {apart.size} equal, "
+            f"at most {apart.max()} apart"
         )
         agree &= apart.max() <= 1  # the baselines solve in float32
     return agree

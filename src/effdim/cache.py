@@ -1,4 +1,4 @@
-"""Arrays on disk, by key. A cache that is damaged or cannot be written costs time, never results."""
+"""Arrays on disk, by key. A damaged or read-only cache costs time, never results."""
 
 import hashlib
 import json

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 MASK = "***"
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
+# A database's password may hold a slash. In a web address, a slash ends the host.
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s:]+:(?!\d+/)(?:(?!://)\S)+|[^/\s]+)(?=@)")
 _QUERY_SECRET = re.compile(
     r"([?&][\w.-]*(?:password|passwd|pwd|secret|token|key|signature|sig|credential|auth)=)"
     r"([^&\s'\"]+)",

@@ -20,9 +20,13 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
+def missing_extra(extra: str, purpose: str) -> EffdimError:
+    return EffdimError(
+        f"{purpose} needs the '{extra}' extra.\n"
+        f'In a clone of the project, run: pip install ".[{extra}]"'
+    )
+
+
 def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
-        raise EffdimError(
-            f"{purpose} needs the '{extra}' extra.\n"
-            f'In a clone of the project, run: pip install ".[{extra}]"'
-        )
+        raise missing_extra(extra, purpose)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _TABLES = ("samples", "profile", "sinks")
 _ABLATION_TABLES = ("ablation", "functional")
+_TEXT_COLUMNS = ("condition", "view", "layer_name", "metric", "token", "subspace")
 DATA_FILES = (*(f"{name}.csv" for name in _TABLES + _ABLATION_TABLES), "spectra.npz", "run.json")
 
 
@@ -75,7 +76,7 @@ def load(run_folder: str | PathLike[str]) -> Result:
         check_format(info, folder)
         has_ablation = info["settings"]["ablation"]["kind"] != "none"
         names = _TABLES + _ABLATION_TABLES * has_ablation
-        tables = {name: read_csv(folder / f"{name}.csv", ("token",)) for name in names}
+        tables = {name: read_csv(folder / f"{name}.csv", _TEXT_COLUMNS) for name in names}
         with (folder / "spectra.npz").open("rb") as file, np.load(file) as stored:
             spectra = dict(stored)
         _check_whole(tables["samples"], tables["profile"], spectra)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from effdim.atomic import atomic_file
@@ -22,15 +23,21 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         table.assign(**text).to_csv(file, index=False, lineterminator="\r\n")
 
 
-def read_csv(path: Path, text_columns: tuple[str, ...] = ()) -> pd.DataFrame:
-    converters = dict.fromkeys(text_columns, lambda cell: cell.removeprefix("'"))
-    return pd.read_csv(
-        path,
-        converters=converters,
-        keep_default_na=False,
-        na_values={name: [""] for name in pd.read_csv(path, nrows=0) if name not in converters},
-        float_precision="round_trip",
+def read_csv(path: Path, text_columns: tuple[str, ...]) -> pd.DataFrame:
+    # Read as text throughout, since pandas would guess: "NA" is a token, and digits must survive.
+    cells = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return pd.DataFrame(
+        {
+            name: column.str.removeprefix("'") if name in text_columns else _numbers(column)
+            for name, column in cells.items()
+        }
     )
+
+
+def _numbers(cells: pd.Series) -> np.ndarray:
+    if cells.str.isdigit().all():
+        return np.array([int(cell) for cell in cells], np.int64)
+    return np.array([float(cell or "nan") for cell in cells])
 
 
 def _escaped(value: Any) -> Any:

@@ -73,10 +73,14 @@ def _layout(head: list[str], separator: str, field: str | None) -> _Layout | Non
     start = next(
         (at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))), 0
     )
-    # A name that recurs further down is a value, as in a column of media types.
-    named = [at for at, row in enumerate(rows) if any(is_named(cell, field) for cell in row)]
-    if named and named[0] <= MAX_TITLE_ROWS and (named[0] < start or len(named) == 1):
-        start = named[0]
+    places = [
+        (at, i) for at, row in enumerate(rows) for i, x in enumerate(row) if is_named(x, field)
+    ]
+    named = [at for at, _ in places]
+    if places and named[0] <= MAX_TITLE_ROWS:
+        # A name that recurs down its column is a value, as in a column of media types.
+        recurs = any(column == places[0][1] for _, column in places[1:])
+        start = named[0] if named[0] < start or not recurs else start
     header, body = rows[start], rows[start + 1 :]
     if len(header) == 1 and not single:
         return None

@@ -1,6 +1,7 @@
 """From `dataset.source` to records of text. Nothing is read before it is needed."""
 
 import glob
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,7 +52,7 @@ def _files(source: str) -> tuple[list[Path], bool]:
         return [Path(__file__).with_name("texts") / _BUNDLED[source]], True
     if "://" in source:
         raise EffdimError(f"Cannot read {redact(source)}: URLs start with http, https or hf.")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # unlike Path's, this leaves "~draft.txt" alone
     if path.is_file():  # before any glob, so that brackets in a real name stay brackets
         return [path], True
     if path.is_dir():

@@ -1,7 +1,6 @@
 """Tokenising a text piece by piece, with the ids that tokenising it whole would give."""
 
 from collections.abc import Callable, Iterable, Iterator
-from os.path import commonprefix
 
 from effdim.errors import EffdimError
 
@@ -57,6 +56,11 @@ def token_stream(pieces: Iterable[str], encode: Callable[[str], list[int]]) -> I
 
 def _seam(before: list[int], shared: list[int], after: list[int]) -> int | None:
     """A place in the overlap's own tokens that neither its start nor its end has disturbed."""
-    first = len(shared) - len(commonprefix([before[::-1], shared[::-1]]))  # type: ignore[list-item]
-    last = len(commonprefix([shared, after]))  # type: ignore[list-item]
+    first = len(shared) - _common_start(before[::-1], shared[::-1])
+    last = _common_start(shared, after)
     return (first + last) // 2 if last - first >= AGREEMENT else None
+
+
+def _common_start(one: list[int], other: list[int]) -> int:
+    differ = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differ, min(len(one), len(other)))

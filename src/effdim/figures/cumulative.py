@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def cumulative_figure(result: "Result") -> Figure:
     layers, views = content.layers_of(result), content.views_of(result)
     conditions = content.condition_names(result)
-    depth = ScalarMappable(Normalize(layers[0], layers[-1]), "viridis")
+    depth = ScalarMappable(Normalize(0, result.info["model"]["blocks"]), "viridis")
     figure, grid = panels(
         len(views), len(conditions), content.heading(result), sharex=True, sharey=True
     )
@@ -29,7 +29,7 @@ def cumulative_figure(result: "Result") -> Figure:
                 axes.plot(
                     np.arange(1, len(curve) + 1),
                     curve,
-                    color=depth.to_rgba(np.array(layer)),
+                    color="black" if is_norm else depth.to_rgba(np.array(layer)),
                     linewidth=1,
                     linestyle=":" if is_norm else "-",
                 )

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from effdim.figures import content
 from effdim.figures.style import CONDITION_STYLES, GUIDE, panels, whole_numbers
+from effdim.settings import FigureSettings
 
 if TYPE_CHECKING:
     from effdim.result import Result
@@ -16,8 +17,10 @@ LEADING = 50
 
 def scree_figure(result: "Result") -> Figure:
     layers, views = content.layers_of(result), content.views_of(result)
-    asked = result.info["settings"]["figures"]["layer"]
-    layer = max(layers[0], min(asked, result.info["model"]["blocks"]))
+    layer = result.info["settings"]["figures"]["layer"]
+    is_default = layer == FigureSettings().layer  # which means a block, never the final norm
+    if layer not in layers or is_default:
+        layer = max(layers[0], min(layer, result.info["model"]["blocks"]))
     name = result.samples.loc[result.samples["layer"] == layer, "layer_name"].iloc[0]
     figure, grid = panels(len(views), 2, content.heading(result))
     for view, (scree, cumulative) in zip(views, grid, strict=True):
@@ -29,7 +32,10 @@ def scree_figure(result: "Result") -> Figure:
                 rank[:LEADING], percent[:LEADING], markersize=3, linewidth=1, label=label, **style
             )
             cumulative.plot(
-                rank, percent.cumsum(), color=style["color"], label=f"{label}: effdim {effdim:.4g}"
+                rank,
+                percent.cumsum(),
+                **style | {"marker": ""},
+                label=f"{label}: effdim {effdim:.4g}",
             )
             cumulative.axvline(effdim, color=style["color"], linestyle=":", linewidth=1)
         cumulative.axhline(100 * content.threshold_of(result), **GUIDE)

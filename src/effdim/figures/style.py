@@ -15,8 +15,8 @@ from effdim.figures.colours import PALETTE
 
 # Markers differ as well as colours, for print in grey.
 CONDITION_STYLES: dict[str, dict[str, Any]] = {
-    "real": {"color": PALETTE[0], "marker": "o"},
-    "control": {"color": PALETTE[1], "marker": "s"},
+    "real": {"color": PALETTE[0], "marker": "o", "linestyle": "-"},
+    "control": {"color": PALETTE[1], "marker": "s", "linestyle": "--"},
 }
 GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
 DPI = 200
@@ -54,7 +54,7 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
     axes.plot(x[:end], mean[:end], **style)
     axes.fill_between(x[:end], low[:end], high[:end], color=style["color"], alpha=0.18, linewidth=0)
     if detach_last:
-        point = style | {"label": None, "markerfacecolor": "white", "markersize": 5}
+        point = style | {"label": None, "markerfacecolor": "none", "markersize": 5}
         axes.errorbar(
             x[end:],
             mean[end:],

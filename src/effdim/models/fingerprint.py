@@ -33,7 +33,7 @@ def module_fingerprint(module: Any) -> str | None:
 
 
 def _is_modified(module: torch.nn.Module) -> bool:
-    """Whether hooks, methods or adapters from outside transformers take part in the forward pass."""
+    """Whether hooks, methods or adapters from outside transformers act on the states."""
     for part in module.modules():
         extras = [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
         extras += [part.forward] if "forward" in vars(part) else []

@@ -1,7 +1,7 @@
 """Changing one layer's states in a causal language model, and scoring what it then predicts."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from effdim.errors import EffdimError
 from effdim.models.network import Network
-from effdim.models.trace import hooked, run, state_in, state_out
+from effdim.models.trace import forward_replaced, hooked, run, state_in, state_out
 
 CHUNK_LOGITS = 2**24  # 64 MB at a time, whatever the vocabulary
 Change = Callable[[Tensor], Tensor]
@@ -166,13 +166,5 @@ def _cloned(output: Any) -> Any:
     return _with_state(output, state_out(output).clone())
 
 
-@contextmanager
-def _replaying(block: nn.Module, output: Any) -> Iterator[None]:
-    own = vars(block).get("forward")  # accelerate puts one there
-    vars(block)["forward"] = lambda *args, **kwargs: _cloned(output)
-    try:
-        yield
-    finally:
-        del vars(block)["forward"]
-        if own:
-            vars(block)["forward"] = own
+def _replaying(block: nn.Module, output: Any) -> AbstractContextManager[None]:
+    return forward_replaced(block, lambda *args, **kwargs: _cloned(output))

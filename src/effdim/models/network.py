@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
 
 from effdim.errors import EffdimError, first_line
+from effdim.models.activations import activations_in_pieces
 from effdim.models.anatomy import Anatomy, Unreadable, find_anatomy
 from effdim.models.checkpoint import Checkpoint, load_error
 from effdim.models.device import is_out_of_memory, memory_errors, precision_set, resolve_device
@@ -57,7 +59,8 @@ def untrained_network(checkpoint: Checkpoint, device: str, seed: int) -> Network
     settings = checkpoint.settings
     # On the CPU and in float32, so that the seed alone decides the weights.
     with quiet(), memory_errors(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+        # Not the bare seed, which may be the very one that the measured model started from.
+        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         model = transformers.AutoModel.from_config(
             copy.deepcopy(checkpoint.config),
             dtype=torch.float32,
@@ -84,6 +87,7 @@ def running(model: nn.Module, tf32: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         for context in (quiet(), memory_errors(), torch.no_grad(), precision_set(tf32)):
             stack.enter_context(context)
+        stack.enter_context(activations_in_pieces(model))
         model.eval()
         try:
             yield

@@ -1,7 +1,7 @@
 """Watching one short forward pass: which modules ran, in what order, on what."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -56,6 +56,18 @@ def hooked(module: nn.Module, before: Any = None, after: Any = None) -> Iterator
         if after:
             handles.enter_context(module.register_forward_hook(lambda _, __, out: after(out)))
         yield
+
+
+@contextmanager
+def forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate puts one there
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own:
+            vars(module)["forward"] = own
 
 
 def trace(model: nn.Module, ids: Tensor) -> list[Call]:

@@ -9,7 +9,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
 from effdim.credentials import redact
-from effdim.errors import EffdimError, did_you_mean, first_line
+from effdim.errors import EffdimError, did_you_mean, first_line, missing_extra
 from effdim.settings import Settings, flatten
 
 _GROUP_HINTS = {
@@ -57,20 +57,15 @@ def explain(error: BaseException) -> str | None:
 
 
 def _missing_option(error: MissingConfigException) -> str:
-    group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    missing = error.missing_cfg_file or ""
     for word, extra in _LAUNCHER_EXTRAS.items():
-        if group == "hydra/launcher" and word in name:
-            return (
-                f"This launcher needs the '{extra}' extra.\n"
-                f'In a clone of the project, run: pip install ".[{extra}]"'
-            )
-    if not error.options:
-        group, _, name = (error.missing_cfg_file or "").partition("/")
-        return f"There is no {group} called {name!r}. {_GROUP_HINTS.get(group, '')}".strip()
-    return (
-        f"There is no {group} called {name!r}. {_GROUP_HINTS.get(group, '')}".strip()
-        + f"\nChoose from: {', '.join(error.options)}."
-    )
+        if missing.startswith(f"hydra/launcher/{word}"):
+            return str(missing_extra(extra, "This launcher"))
+    group, _, name = missing.partition("/")
+    if not name:
+        return first_line(error)
+    choices = f"\nChoose from: {', '.join(error.options)}." if error.options else ""
+    return f"There is no {group} called {name!r}. {_GROUP_HINTS.get(group, '')}".strip() + choices
 
 
 def _bad_override(error: BaseException) -> str:
@@ -85,11 +80,11 @@ def _bad_override(error: BaseException) -> str:
     if found := re.search(r"Could not override '(.*?)'", message):
         key = found[1]
     keys = list(flatten(asdict(Settings())))
-    if key and not key.startswith("hydra") and not any(f"{k}.".startswith(f"{key}.") for k in keys):
-        if not key.endswith("]"):
-            by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]
-            hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(key, keys)
-            return f"There is no setting {key}.{hint} See effdim --help."
+    known = {*keys, *(each.partition(".")[0] for each in keys)}
+    if key and key.partition("[")[0] not in known and not key.startswith("hydra"):
+        by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]
+        hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(key, keys)
+        return f"There is no setting {key}.{hint} See effdim --help."
     if "views" in message.partition("\n")[0]:
         return "views must be a list, quoted for the shell: 'views=[raw,no_sinks]'."
     if isinstance(cause, OmegaConfBaseException):

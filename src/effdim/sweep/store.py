@@ -129,7 +129,7 @@ def open_store(tracking: TrackingSettings, create: bool = True) -> Store:
 
 
 def check_reachable(uri: str) -> None:
-    """One short try. After a failure, this process does not wait for the store again for a while."""
+    """One short try. After a failure, this process gives up on the store for a while."""
     if time.monotonic() - _down_since.get(uri, -RETRY_AFTER_SECONDS) >= RETRY_AFTER_SECONDS:
         if _answers(uri):
             return

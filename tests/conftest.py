@@ -1,0 +1,75 @@
+import os
+import sys
+from contextlib import redirect_stderr
+from pathlib import Path
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+import tiny
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def texts():
+    if not (SHARED / "texts").is_dir():
+        pytest.skip("the real texts in ../shared are not here")
+    return SHARED / "texts"
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture
+def measure(model_folder):
+    """effdim.measure on the tiny model and the bundled prose."""
+    import effdim
+
+    def call(text=None, model=model_folder, **settings):
+        source = {"source": "bundled:prose"} if text is None else {}
+        return effdim.measure(model, text, **{"count": 2} | source | settings)
+
+    return call
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs one of the commands in this process, in an empty folder: (exit code, output)."""
+    from importlib import import_module
+
+    monkeypatch.chdir(tmp_path)
+    environment = dict(os.environ)
+
+    def call(*arguments, module="effdim.run"):
+        monkeypatch.setattr(sys, "argv", ["effdim", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop, redirect_stderr(sys.stdout):
+            import_module(module).main()
+        return stop.value.code, capsys.readouterr().out
+
+    yield call
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For tests of other things: drawing takes most of a tiny job's time."""
+    monkeypatch.setattr("effdim.figures.FIGURES", {})
+    monkeypatch.setattr("effdim.report.build.save_paper_figures", lambda *_: None)
+
+
+@pytest.fixture
+def no_weights(monkeypatch):
+    """Call it, and any later use of a model's weights fails the test."""
+
+    def forbid():
+        for name in ("effdim.workspace.trained_network", "effdim.measuring.untrained_network"):
+            monkeypatch.setattr(name, lambda *_: pytest.fail("weights were asked for"))
+
+    return forbid

@@ -1,0 +1,209 @@
+"""Capture against states that transformers reports itself, and modules named here by hand."""
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from oracle import assert_spectra_close, svd_spectrum
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+
+import effdim
+
+SIZES = {
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "vocab_size": tiny.VOCABULARY,
+    "pad_token_id": 1,
+    "bos_token_id": 0,
+    "eos_token_id": 2,
+}
+WIDE = {"intermediate_size": 48}
+LLAMA = WIDE | {"num_key_value_heads": 2, "head_dim": 16}
+SELF = ("layers.{}.self_attn", "layers.{}.mlp")
+POST = ("layers.{}.post_attention_layernorm", "layers.{}.post_feedforward_layernorm")
+# The config's extras; the final norm; the attention and MLP modules, where those add up.
+FAMILIES = {
+    "gpt2": ({}, "ln_f", ("h.{}.attn", "h.{}.mlp")),
+    "gptj": ({"rotary_dim": 8}, "ln_f", ("h.{}.attn", "h.{}.mlp")),
+    "gpt_neox": (WIDE, "final_layer_norm", ("layers.{}.attention", "layers.{}.mlp")),
+    "llama": (LLAMA, "norm", SELF),
+    "qwen2": (LLAMA, "norm", SELF),
+    "qwen3": (LLAMA, "norm", SELF),
+    "mistral": (LLAMA, "norm", SELF),
+    "mixtral": (LLAMA | {"num_local_experts": 3}, "norm", SELF),
+    "phi": (WIDE, "final_layernorm", SELF),
+    "falcon": ({}, "ln_f", ("h.{}.self_attention", "h.{}.mlp")),
+    "gemma2": (LLAMA | {"final_logit_softcapping": 0.3}, "norm", POST),
+    "gemma3_text": (LLAMA, "norm", POST),
+    "olmo2": (LLAMA, "norm", POST),
+    "granite": (LLAMA | {"residual_multiplier": 0.22, "logits_scaling": 0.1}, "norm", None),
+    "bloom": ({}, "ln_f", ("h.{}.self_attention.dense", "h.{}.mlp.dense_4h_to_h")),
+    "opt": (
+        {"ffn_dim": 48, "word_embed_proj_dim": 32},
+        "decoder.final_layer_norm",
+        ("decoder.layers.{}.self_attn", "decoder.layers.{}.fc2"),
+    ),
+    "mamba": ({}, "norm_f", None),
+    "rwkv": ({}, "ln_out", None),
+    "bert": (WIDE, None, None),
+    "roberta": (WIDE, None, None),
+    "distilbert": ({"hidden_dim": 48}, None, None),
+    "albert": (WIDE | {"embedding_size": 16}, None, None),
+    "deberta-v2": (WIDE, None, None),
+    "modernbert": (WIDE, "final_norm", ("layers.{}.attn", "layers.{}.mlp")),
+    "bart": (
+        {"encoder_ffn_dim": 48, "decoder_layers": 1, "decoder_attention_heads": 2},
+        None,
+        None,
+    ),
+    "t5": (
+        {"d_ff": 48, "d_kv": 16},
+        "final_layer_norm",
+        ("block.{}.layer.0.SelfAttention", "block.{}.layer.1.DenseReluDense"),
+    ),
+}
+DECODERS = list(FAMILIES)[: list(FAMILIES).index("bert")]
+TEXT = "Nothing much happened on the river until the ferry came back at noon."
+IDS = torch.tensor([tiny.tokenizer()(TEXT)["input_ids"]])
+
+
+def build(family, auto=AutoModel, **changes):
+    torch.manual_seed(0)
+    extras = FAMILIES.get(family, [{}])[0]
+    return auto.from_config(AutoConfig.for_model(family, **SIZES | extras | changes)).eval()
+
+
+def measured(model, **settings):
+    settings = {"control": "none", "views": ["raw"], "count": 1, "length": IDS.shape[1]} | settings
+    return effdim.measure(model, TEXT, tokenizer=tiny.tokenizer(), **settings)
+
+
+@torch.no_grad()
+def watched(trunk, names, take):
+    seen = []
+    for name in names:
+        trunk.get_submodule(name).register_forward_hook(
+            lambda _, *io: seen.append(take(*io).clone())
+        )
+    return trunk(input_ids=IDS, output_hidden_states=True), seen
+
+
+def check(result, states):
+    expected = np.array([svd_spectrum(state.reshape(IDS.shape[1], -1)) for state in states])
+    assert_spectra_close(result.spectra["real/raw/0"], expected, 1e-5)
+
+
+def trunk_of(model):
+    return model.get_encoder() if model.config.is_encoder_decoder else model
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_residual_stream(family, tmp_path):
+    model, norm = build(family), FAMILIES[family][1]
+    result = measured(tiny.save(tmp_path, model))
+    output, before_norm = watched(trunk_of(model), [norm] if norm else [], lambda args, _: args[0])
+    states = list(output.hidden_states)
+    if family in ("mamba", "rwkv"):  # they report from the first block's output on
+        states = [model.get_input_embeddings()(IDS).detach(), *states]
+    check(result, states[:2] + before_norm + [output.last_hidden_state])
+    names = ["embedding", "block 1", "block 2"] + ["final norm"] * bool(norm)
+    assert result.samples["layer_name"].tolist() == names
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sites_are_right_or_refused(family):
+    model, modules = build(family), FAMILIES[family][2]
+    for at, site in enumerate(["attention", "mlp"]):
+        if modules is None:
+            with pytest.raises(effdim.EffdimError, match=f"site={site} is not offered"):
+                measured(model, site=site)
+            continue
+        result = measured(model, site=site)
+        names = [modules[at].format(layer) for layer in range(2)]
+        fresh = trunk_of(build(family))
+        check(
+            result,
+            watched(fresh, names, lambda _, out: out[0] if isinstance(out, tuple) else out)[1],
+        )
+        assert result.samples["layer"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("family", "offered"), [("llama", True), ("granite", False)])
+def test_sites_are_verified_in_bfloat16_too(family, offered):
+    from effdim.models.anatomy import find_anatomy
+
+    with torch.no_grad():
+        assert bool(find_anatomy(build(family).bfloat16(), 2, IDS).sites) == offered
+
+
+def test_a_last_state_of_another_width_is_left_out():
+    model = build("opt", word_embed_proj_dim=16, do_layer_norm_before=False)
+    result = measured(model)
+    output, last = watched(model, ["decoder.project_out"], lambda args, _: args[0])
+    check(result, [*output.hidden_states[:2], *last])
+
+
+def test_a_stream_that_is_rescaled_between_blocks_is_read():
+    assert len(measured(build("rwkv", num_hidden_layers=4, rescale_every=2)).samples) == 6
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"), [("xlm", {}), ("xlnet", {"d_head": 16, "d_inner": 48}), ("vit", WIDE)]
+)
+def test_a_model_that_cannot_be_read_is_refused_by_name(family, changes):
+    with pytest.raises(effdim.EffdimError, match=rf"Cannot read .* \({family}\)"):
+        measured(build(family, **changes))
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bert", "roberta", "t5", "mamba"])
+def test_batched_windows_of_unequal_length_equal_one_at_a_time(family):
+    model, tokenizer = build(family), tiny.tokenizer()
+    records = [tiny.PROSE[500 * n : 500 * n + 30 + 4 * (n % 3)] for n in range(1, 25)]
+    ids = [tokenizer(record, return_tensors="pt")["input_ids"] for record in records]
+    assert 1 < len({each.shape[1] for each in ids}) < len(ids)
+    with torch.no_grad():
+        singly = [trunk_of(model)(input_ids=each).last_hidden_state[0] for each in ids]
+    options = {"pack": False, "pool": 24, "count": 1, "views": ["raw"], "control": "none"}
+    result = effdim.measure(model, records, tokenizer=tokenizer, **options)
+    assert_spectra_close(result.spectra["real/raw/0"][-1], svd_spectrum(torch.cat(singly)), 1e-5)
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_an_intervention_scores_as_a_plain_hook_would(family, monkeypatch):
+    from effdim.models.checkpoint import wrap_module
+    from effdim.models.intervention import Predictor
+    from effdim.models.network import running, trained_network
+    from effdim.settings import ModelSettings
+
+    monkeypatch.setattr("effdim.models.intervention.CHUNK_LOGITS", 7 * tiny.VOCABULARY)
+    model = build(family, AutoModelForCausalLM)
+    network = trained_network(wrap_module(model, tiny.tokenizer(), ModelSettings(), False), "cpu")
+    with running(model):
+        predictor = Predictor(network)
+        found = predictor.damage(predictor.intact(IDS, False), 1, lambda state: state.flip(-1))
+        before = model(IDS).logits[0, :-1].double().log_softmax(-1)
+        network.anatomy.blocks[0].register_forward_hook(
+            lambda _, __, out: (
+                (out[0].flip(-1), *out[1:]) if isinstance(out, tuple) else out.flip(-1)
+            )
+        )
+        after = model(IDS).logits[0, :-1].double().log_softmax(-1)
+    loss = torch.nn.functional.nll_loss
+    kl = torch.nn.functional.kl_div(after, before, log_target=True, reduction="batchmean")
+    expected = (float(kl), float(loss(after, IDS[0, 1:]) - loss(before, IDS[0, 1:])))
+    assert kl > 1e-4
+    assert found == pytest.approx(expected, abs=2e-6, rel=1e-4)
+
+
+def test_the_context_of_a_roberta_is_two_short_of_its_config(tmp_path):
+    folder = tiny.save(tmp_path, build("roberta", max_position_embeddings=34))
+    result = effdim.measure(folder, tiny.PROSE, count=1)
+    assert result.info["settings"]["sample"]["length"] == 32
+
+
+@pytest.mark.parametrize("family", ["bert", "t5"])
+def test_ablation_refuses_encoders_before_any_work(family, no_weights):
+    no_weights()
+    with pytest.raises(effdim.EffdimError, match="needs a causal language model"):
+        measured(build(family), ablation="project")

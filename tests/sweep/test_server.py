@@ -1,0 +1,95 @@
+"""A real MLflow server, on SQLite and on PostgreSQL, and its UI in a real browser."""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from servers import browser_page, finish, free_port, mlflow_server, start
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def postgres():
+    programs = Path(
+        max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default="") or shutil.which("initdb")
+    )
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text("hunter2")
+        if user:
+            shutil.chown(folder, user)
+
+        def call(name, *arguments):
+            command = [programs.with_name(name), "-D", "data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        call("initdb", "-U", "lab", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8")
+        call("pg_ctl", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "-l", "log", "-w", "start")
+        try:
+            yield f"postgresql://lab:hunter2@127.0.0.1:{port}/postgres"
+        finally:
+            call("pg_ctl", "-m", "immediate", "stop")
+
+
+def test_a_shared_server_on_postgres_with_proxied_artifacts(
+    tmp_path, postgres, model_folder, logged
+):
+    (server := tmp_path / "server").mkdir()
+    (work := tmp_path / "work").mkdir()
+    options = ("--backend-store-uri", postgres, "--artifacts-destination", str(server / "files"))
+    with mlflow_server(server, *options) as address:
+        uri = address.replace("://", "://ada:hunter2@")
+        sweep = ("-m", f"model.id={model_folder}", "threshold=0.7,0.8,0.9", f"tracking.uri={uri}")
+        code, output = finish(
+            start(work, *sweep, "hydra/launcher=submitit_local", "hydra.sweep.dir=s")
+        )
+        assert code == 0 and f"Open:    {address}/#/" in output and "hunter2" not in output, output
+        runs = logged(address)[1]
+        assert [run.info.status for run in runs] == ["FINISHED"] * 3
+        assert "hunter2" not in str([run.to_dictionary() for run in runs])
+        assert len(list(server.glob("files/**/spectra.npz"))) == 3
+        report = ("--experiment", "effdim", "--uri", uri, "--output", "r")
+        assert finish(start(work, *report, module="effdim.report"))[0] == 0
+    from_server, from_disk = (pd.read_csv(work / name / "results.csv") for name in "rs")
+    assert sorted(from_server["mean"].dropna()) == sorted(from_disk["mean"].dropna())
+
+    direct = (f"model.id={model_folder}", f"tracking.uri={postgres}", "tracking.experiment=direct")
+    code, output = finish(start(work, *direct))
+    assert code == 0 and "Open:" in output and "hunter2" not in output, output
+    files = [*work.rglob("*"), *server.glob("files/**/*")]
+    assert not [path for path in files if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
+    tmp_path, command, model_folder, logged
+):
+    command(f"model.id={model_folder}", "threshold=0.5")
+    output = command("-m", f"model.id={model_folder}", "threshold=0.8,0.9")[1]
+    ui = shlex.split(re.search("MLflow: (.*)", output)[1])
+    link = re.search(r"Open: +http://127.0.0.1:5000(\S+)", output)[1]
+    with mlflow_server(tmp_path, *ui[ui.index("ui") + 1 :]) as address, browser_page() as page:
+        page.goto(address + link)
+        page.get_by_placeholder("Search metric charts").fill("effdim/raw/real")
+        chart = page.locator(".js-plotly-plot").first
+        chart.locator(".scatterlayer .trace").first.wait_for(state="attached")
+        page.wait_for_function("document.querySelectorAll('.js-plotly-plot').length == 1")
+        page.wait_for_function("document.querySelector('.js-plotly-plot').data.length == 2")
+        assert chart.evaluate("plot => plot.data.map(line => [...line.x])") == [[0, 1, 2, 3]] * 2
+        names = page.inner_text("body")
+        assert "tiny 0.8" in names and "tiny 0.9" in names and "tiny 0.5" not in names
+        page.screenshot(path=tmp_path / "charts.png")
+
+        (report,) = logged(tmp_path, "report")[1]
+        page.goto(f"{address}/#/experiments/1/runs/{report.info.run_id}/artifacts/report.html")
+        frame = page.frame_locator("iframe")
+        frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
+        page.screenshot(path=tmp_path / "report.png")
