@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -16,63 +16,30 @@ from effdim.projection import Projector
 from effdim.workspace import Workspace
 
 GRID_STEPS = 64
+_FUNCTIONAL = ["layer", "effdim", "functional_dim", "resolution", "ceiling"]
 
 
 def run_ablation(work: Workspace, windows: list[Window]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The tables `ablation` and `functional`."""
-    settings, options = work.settings, work.settings.ablation
-    layers = sorted(options.layers or range(1, work.checkpoint.blocks + 1))
-    fit, held_out = windows[: options.fit_windows], windows[options.fit_windows :]
-    model = model_key(work.checkpoint.fingerprint, settings)
-    fit_key, held_out_key = key_of("basis", model, windows_key(fit)), windows_key(held_out)
-    # Made on first need, so that a warm run loads no weights.
-    projector = cache(lambda: Projector(work.network(), fit, held_out, layers, settings.model.tf32))
-
-    def cached(key: str, compute: Callable[[], Entry]) -> Entry:
-        if entry := work.cache.get(key):
-            return entry
-        with work.cache.claim(key, wait=True), work.timed("ablation"):
-            if not (entry := work.cache.get(key)):
-                work.cache.put(key, entry := compute())
-        return entry
-
-    rows: dict[tuple[int, str, int], dict[str, float]] = {}
-    planned = 0
-
-    def damage(layer: int, subspace: str, k: int) -> float:
-        seed = settings.seed if subspace == "random" else None
-        key = key_of("damage", fit_key, held_out_key, layer, k, seed)
-        entry = cached(key, lambda: projector().damage(layer, k, seed))
-        rows[layer, subspace, k] = row = _summary(entry, "kl") | _summary(entry, "loss_rise")
-        work.progress("projections", len(rows), max(planned, len(rows)))
-        return row["kl"]
-
-    functional = []
-    for done, layer in enumerate(layers):
-        basis = cached(key_of(fit_key, layer), lambda layer=layer: projector().basis(layer))
+    trials, functional = _Trials(work, windows), []
+    for done, layer in enumerate(trials.layers):
+        basis = trials.basis(layer)
         width, ceiling = int(basis["width"]), len(basis["spectrum"])
-        grid = search_grid(width)
-        planned = len(rows) + (len(layers) - done) * (2 + (len(grid) - 1).bit_length())
-        effdim = int(count_components(basis["spectrum"], settings.threshold))
-        damage(layer, "top", effdim)
-        damage(layer, "random", effdim)
-        needed = smallest_within(
-            grid, lambda k, layer=layer: damage(layer, "top", k) < options.tolerance
-        )
-        functional.append((layer, effdim, needed, grid[1], ceiling))
         if ceiling < width:
             work.warn(
                 f"The ablation's basis spans only {ceiling} of {width} dimensions, so larger "
                 "subspaces are arbitrary. Raise ablation.fit_windows."
             )
-    work.progress("projections", len(rows), len(rows))
+        grid = search_grid(width)
+        a_layer = 2 + (len(grid) - 1).bit_length()
+        trials.planned = len(trials.rows) + (len(trials.layers) - done) * a_layer
 
-    order = sorted(rows, key=lambda key: (key[0], key[1] != "top", key[2]))
-    keys = pd.DataFrame(order, columns=["layer", "subspace", "k"])
-    columns = ["layer", "effdim", "functional_dim", "resolution", "ceiling"]
-    return keys.join(pd.DataFrame(rows[key] for key in order)), pd.DataFrame(
-        functional, columns=columns
-    )
+        effdim = int(count_components(basis["spectrum"], work.settings.threshold))
+        for subspace in ("top", "random"):
+            trials.is_harmless(layer, subspace, effdim)
+        needed = smallest_within(grid, partial(trials.is_harmless, layer, "top"))
+        functional.append((layer, effdim, needed, grid[1], ceiling))
+    return trials.table(), pd.DataFrame(functional, columns=_FUNCTIONAL)
 
 
 def search_grid(width: int) -> list[int]:
@@ -83,6 +50,52 @@ def search_grid(width: int) -> list[int]:
 def smallest_within(grid: list[int], is_within: Callable[[int], bool]) -> int:
     """By bisection. The last size keeps everything and does no damage, so it is never tried."""
     return grid[bisect_left(grid, True, hi=len(grid) - 1, key=is_within)]
+
+
+class _Trials:
+    """Projections through the cache, and the record of those that were asked for."""
+
+    def __init__(self, work: Workspace, windows: list[Window]) -> None:
+        self.work, self.options = work, work.settings.ablation
+        self.layers = sorted(self.options.layers or range(1, work.checkpoint.blocks + 1))
+        self.fit = windows[: self.options.fit_windows]
+        self.held_out = windows[self.options.fit_windows :]
+        model = model_key(work.checkpoint.fingerprint, work.settings)
+        self.fit_key = key_of("basis", model, windows_key(self.fit))
+        self.rows: dict[tuple[int, str, int], dict[str, float]] = {}
+        self.planned = 0
+
+    @cached_property
+    def projector(self) -> Projector:
+        """Made on first need, so that a warm run loads no weights."""
+        tf32 = self.work.settings.model.tf32
+        return Projector(self.work.network(), self.fit, self.held_out, self.layers, tf32)
+
+    def basis(self, layer: int) -> Entry:
+        return self._cached(key_of(self.fit_key, layer), lambda: self.projector.basis(layer))
+
+    def is_harmless(self, layer: int, subspace: str, k: int) -> bool:
+        if (layer, subspace, k) not in self.rows:
+            seed = self.work.settings.seed if subspace == "random" else None
+            key = key_of("damage", self.fit_key, windows_key(self.held_out), layer, k, seed)
+            entry = self._cached(key, lambda: self.projector.damage(layer, k, seed))
+            self.rows[layer, subspace, k] = _summary(entry, "kl") | _summary(entry, "loss_rise")
+            self.work.progress("projections", len(self.rows), self.planned)
+        return self.rows[layer, subspace, k]["kl"] < self.options.tolerance
+
+    def table(self) -> pd.DataFrame:
+        order = sorted(self.rows, key=lambda key: (key[0], key[1] != "top", key[2]))
+        keys = pd.DataFrame(order, columns=["layer", "subspace", "k"])
+        return keys.join(pd.DataFrame(self.rows[key] for key in order))
+
+    def _cached(self, key: str, compute: Callable[[], Entry]) -> Entry:
+        cache = self.work.cache
+        if entry := cache.get(key):
+            return entry
+        with cache.claim(key, wait=True), self.work.timed("ablation"):
+            if not (entry := cache.get(key)):  # another job may have got there first
+                cache.put(key, entry := compute())
+        return entry
 
 
 def _summary(entry: Entry, name: str) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Fitting each layer's principal components, and running the model on only some of them."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -58,13 +58,10 @@ class Projector:
     def damage(self, layer: int, k: int, seed: int | None) -> Entry:
         """Window by window, from keeping the top k components or, given a seed, k random ones."""
         mean, directions = self._directions(layer, seed)
+        change = partial(project, mean=mean, directions=directions[:, :k])
         with running(self._network.model, self._tf32):
             figures = [
-                self._predictor.damage(
-                    intact,
-                    layer,
-                    lambda state, at=at: project(state, mean, directions[:, :k], self._sinks[at]),
-                )
+                self._predictor.damage(intact, layer, partial(change, sinks=self._sinks[at]))
                 for at, intact in enumerate(self._intact)
             ]
         kl, loss_rise = np.array(figures).T

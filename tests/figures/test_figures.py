@@ -19,11 +19,10 @@ def test_the_profile_draws_the_table_with_the_final_norm_detached(measure):
 
 
 def test_the_gap_marks_exactly_the_reliable_layers(measure):
-    result = measure(control="random_tokens", count=14, threshold=0.7)
-    rows = result.profile.query("condition == 'gap' and view == 'raw' and metric == 'effdim'")
+    result = measure(count=6)
+    result.profile["p_adjusted"] = result.profile["layer"].map({1: 0.049, 2: 0.05, 4: 0.01})
     (stars,) = [line for line in FIGURES["gap"](result).axes[0].lines if line.get_marker() == "*"]
-    reliable = rows.query("p_adjusted < 0.05")["layer"].tolist()
-    assert reliable and np.asarray(stars.get_xdata()).tolist() == reliable
+    assert np.asarray(stars.get_xdata()).tolist() == [1, 4]
 
 
 @pytest.mark.parametrize(("layer", "name"), [(5, "block 3"), (0, "embedding"), (4, "final norm")])

@@ -178,3 +178,10 @@ def test_help_and_mistakes_import_neither_torch_nor_mlflow(argument, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "hydra" in imported and not imported & {"torch", "mlflow", "transformers"}
     assert done.returncode == (argument != "--help")
+
+
+def test_every_setting_is_documented():
+    from effdim.settings import flatten
+
+    reference = (CONF.parent / "docs/configuration.md").read_text()
+    assert [key for key in flatten(Settings().public()) if f"| `{key}` |" not in reference] == []

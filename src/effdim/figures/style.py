@@ -54,13 +54,8 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
     axes.plot(x[:end], mean[:end], **style)
     axes.fill_between(x[:end], low[:end], high[:end], color=style["color"], alpha=0.18, linewidth=0)
     if detach_last:
-        point = style | {"label": None, "markerfacecolor": "none", "markersize": 5}
-        axes.errorbar(
-            x[end:],
-            mean[end:],
-            yerr=(high - mean)[end:],
-            **point | {"marker": style.get("marker", "o")},
-        )
+        style |= {"label": None, "markerfacecolor": "none", "markersize": 5}
+        axes.errorbar(x[end:], mean[end:], yerr=(high - mean)[end:], **style)
 
 
 def whole_numbers(axis: Any) -> None:

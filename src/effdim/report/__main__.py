@@ -38,7 +38,8 @@ def _report(options: argparse.Namespace) -> int:
 
     output = options.output or Path("outputs/reports", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
     with TemporaryDirectory() as scratch:
-        folders, failures = list(options.folders), []
+        folders = list(options.folders)
+        failures: list[tuple[str, str]] = []
         if options.experiment:
             tracking = TrackingSettings(options.uri, options.experiment)
             fetched, failures = fetch_runs(tracking, options.filter, Path(scratch))
