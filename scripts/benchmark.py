@@ -31,7 +31,6 @@ from effdim.models.checkpoint import open_checkpoint
 from effdim.models.device import precision_set, resolve_device
 from effdim.models.network import trained_network
 from effdim.models.quiet import quiet
-from effdim.models.vocabulary import PROBE
 from effdim.settings import ControlSettings, ModelSettings, SampleSettings, Settings
 from effdim.study import run_study
 
@@ -77,9 +76,7 @@ def save_random_checkpoint(shape: str, folder: Path) -> None:
     torch.manual_seed(0)
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
     # A word for each id, so that the text decides the windows exactly.
-    known = list(dict.fromkeys(PROBE.split()))
-    known += [f"w{id}" for id in range(len(known), VOCABULARY)]
-    words = Tokenizer(models.WordLevel({word: id for id, word in enumerate(known)}, known[0]))
+    words = Tokenizer(models.WordLevel({f"w{id}": id for id in range(VOCABULARY)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
 

@@ -194,10 +194,17 @@ def test_a_folder_that_is_no_whole_run_is_refused(measure, tmp_path, no_figures)
         ({"ablation": "project", "layers": [4]}, "between 0 and 3"),
         ({"ablation": "project", "eval_windows": 999}, "needs 1003 windows"),
         ({"text": __file__}, "names a file"),
+        ({"text": "data/my_bok.txt"}, "pass source="),
+        ({"text": "bundled:prose"}, "pass source="),
+        ({"device": 0}, "device must be"),
+        ({"tokenizer": "gpt2"}, "loaded tokenizer"),
         ({"text": {"text": ["a"]}}, "list of strings"),
         ({"text": "half \ud83d"}, "surrogate"),
         ({"model": tiny.gpt2()}, "tokenizer="),
-        ({"model": tiny.gpt2(), "tokenizer": 1, "dtype": "float16"}, "used as it is"),
+        (
+            {"model": tiny.gpt2(), "tokenizer": tiny.tokenizer(), "dtype": "float16"},
+            "used as it is",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -23,6 +23,8 @@ _KEYWORDS = {
     if not key.startswith(("cache.", "tracking.")) and not key.endswith((".kind", ".id"))
 } | {"control": "control.kind", "ablation": "ablation.kind", "cache_dir": "cache.dir"}
 
+_SOURCE_LIKE = re.compile(r"(bundled:|\w+://)\S+|[\w~./*-]{1,300}\.[a-zA-Z]{2,8}", re.ASCII)
+
 
 def measure(
     model: Any,
@@ -39,6 +41,8 @@ def measure(
     part of their keys: `threshold=0.99`, `control="none"`, `count=2`. No file is written unless
     `cache_dir` is given.
     """
+    if tokenizer is not None and not hasattr(tokenizer, "all_special_ids"):
+        raise EffdimError("tokenizer= takes a loaded tokenizer, such as AutoTokenizer gives.")
     texts = _texts(text, settings)
     chosen = _settings(settings)
     if isinstance(model, str | os.PathLike):
@@ -67,8 +71,8 @@ def _texts(text: Any, keywords: dict[str, Any]) -> list[str] | None:
     texts = list(text) if is_list and not hasattr(text, "columns") else [text]
     if not all(isinstance(each, str) for each in texts):
         raise EffdimError("The text must be a string, a list of strings or a Path.")
-    if isinstance(text, str) and len(text) < 4096 and os.path.isfile(text):
-        raise EffdimError(f"{text!r} names a file. To measure that file, pass source={text!r}.")
+    if isinstance(text, str) and (_SOURCE_LIKE.fullmatch(text) or os.path.exists(text[:4096])):
+        raise EffdimError(f"{text!r} names a file or a source. To read it, pass source={text!r}.")
     keywords["source"] = "text"
     return texts
 

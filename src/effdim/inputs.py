@@ -6,13 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from effdim.corpus.controls import control_window
-from effdim.corpus.sampling import Corpus, cut_samples
+from effdim.corpus.sampling import Corpus, cut_samples, text_tokens_per_window
 from effdim.corpus.sources import Warn, read_records
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
+from effdim.models.checkpoint import Checkpoint
 from effdim.names import counted
-from effdim.settings import SampleSettings
+from effdim.settings import AblationSettings, SampleSettings, Settings
 from effdim.workspace import Workspace
+
+
+def fitted_to_model(settings: Settings, checkpoint: Checkpoint) -> Settings:
+    """The settings with their window length resolved, and checked against the model's config."""
+    sample = replace(settings.sample, length=checkpoint.window_length(settings.sample.length))
+    body = text_tokens_per_window(checkpoint.vocabulary, settings.dataset, sample)
+    _check_blocks(settings.control.block_size, body)
+    if settings.ablation.kind != "none":
+        _check_ablation(settings.ablation, checkpoint)
+    return replace(settings, sample=sample)
 
 
 def real_samples(work: Workspace, texts: list[str] | None) -> Corpus:
@@ -24,12 +35,7 @@ def control_samples(work: Workspace, samples: list[Sample]) -> list[Sample]:
     if control.kind == "untrained":
         return samples
     windows = [window for sample in samples for window in sample]
-    longest = max(len(window.body) for window in windows)
-    if control.block_size is not None and control.block_size >= longest:
-        raise EffdimError(
-            f"control.block_size={control.block_size} makes one block of a window's {longest} "
-            "tokens, which leaves nothing to permute. Use smaller blocks."
-        )
+    _check_blocks(control.block_size, max(len(window.body) for window in windows))
     ordinary = work.checkpoint.vocabulary.ordinary
     changed = [control_window(w, control.kind, seed, ordinary, control.block_size) for w in windows]
     if same := sum(np.array_equal(a.body, b.body) for a, b in zip(windows, changed, strict=True)):
@@ -41,17 +47,7 @@ def control_samples(work: Workspace, samples: list[Sample]) -> list[Sample]:
 
 def ablation_windows(work: Workspace, texts: list[str] | None) -> list[Window]:
     """The text's first windows, back to back: those to fit on, then those to evaluate on."""
-    checkpoint, ablation = work.checkpoint, work.settings.ablation
-    name = checkpoint.settings.id
-    if not checkpoint.is_causal:
-        raise EffdimError(
-            f"ablation=project needs a causal language model, and {name} "
-            f"({checkpoint.config.model_type}) is not one. Use ablation=none."
-        )
-    if max(ablation.layers or [0]) > checkpoint.blocks:
-        raise EffdimError(
-            f"ablation.layers must lie between 0 and {checkpoint.blocks}, the last block of {name}."
-        )
+    ablation = work.settings.ablation
     needed = ablation.fit_windows + ablation.eval_windows
     singly = replace(work.settings.sample, count=needed, pool=1, stride=None)
     # Reading the run's own samples gives the warnings that apply.
@@ -71,3 +67,24 @@ def _read(work: Workspace, texts: list[str] | None, sample: SampleSettings, warn
         corpus = cut_samples(records, work.checkpoint.vocabulary, dataset, sample, warn)
     work.checkpoint.check_ids(corpus.samples)
     return corpus
+
+
+def _check_blocks(block_size: int | None, tokens: int) -> None:
+    if block_size is not None and block_size >= tokens:
+        raise EffdimError(
+            f"control.block_size={block_size} makes one block of a window's {tokens} tokens, "
+            "which leaves nothing to permute. Use smaller blocks."
+        )
+
+
+def _check_ablation(ablation: AblationSettings, checkpoint: Checkpoint) -> None:
+    name = checkpoint.settings.id
+    if not checkpoint.is_causal:
+        raise EffdimError(
+            f"ablation=project needs a causal language model, and {name} "
+            f"({checkpoint.config.model_type}) is not one. Use ablation=none."
+        )
+    if max(ablation.layers or [0]) > checkpoint.blocks:
+        raise EffdimError(
+            f"ablation.layers must lie between 0 and {checkpoint.blocks}, the last block of {name}."
+        )

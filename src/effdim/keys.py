@@ -7,6 +7,7 @@ from typing import Any
 
 from effdim.cache import key_of
 from effdim.corpus.window import Window
+from effdim.models.device import resolve_device
 from effdim.settings import Settings
 
 _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
@@ -16,7 +17,8 @@ def model_key(fingerprint: str | None, settings: Settings, untrained: bool = Fal
     # A seed's weights may differ between torch versions, and a family's code between releases.
     weights = ["untrained", settings.seed, _LIBRARIES["torch"]] if untrained else "trained"
     model = settings.model
-    return [fingerprint, weights, model.dtype, model.tf32, _LIBRARIES["transformers"]]
+    tf32 = model.tf32 and resolve_device(settings.device).type  # a CPU ignores it
+    return [fingerprint, weights, model.dtype, tf32, _LIBRARIES["transformers"]]
 
 
 def windows_key(windows: Iterable[Window]) -> str:

@@ -16,6 +16,7 @@ from effdim.geometry.views import VIEWS
 from effdim.keys import model_key, sample_key
 from effdim.measurement import SINK_FIELDS, Measurement
 from effdim.models.capture import States, capture, tokens_per_batch
+from effdim.models.device import layers_per_stack
 from effdim.models.network import Network, running, untrained_network
 from effdim.settings import Settings
 from effdim.workspace import Workspace
@@ -107,7 +108,7 @@ def measure_samples(
     advance: Callable[[int], None],
 ) -> Iterator[tuple[int, dict[str, Measurement]]]:
     """Each task's sample in its views, as soon as the sample's last window is through."""
-    fits = {index: _SampleFit(*task, settings) for index, task in tasks.items()}
+    fits = {index: _SampleFit(*task, settings, network) for index, task in tasks.items()}
     places = [(index, at) for index, (sample, _) in tasks.items() for at in range(len(sample))]
     windows = [tasks[index][0][at] for index, at in places]
     with running(network.model, settings.model.tf32):
@@ -127,16 +128,19 @@ def measure_samples(
 
 
 class _SampleFit:
-    def __init__(self, sample: Sample, views: list[str], settings: Settings) -> None:
+    def __init__(
+        self, sample: Sample, views: list[str], settings: Settings, network: Network
+    ) -> None:
         self.views, self.windows, self.windows_left = views, len(sample), len(sample)
         self.fitter = SampleFitter(
             [VIEWS[view] for view in views],
             settings.sample.rows,
-            torch.get_num_threads(),
             settings.metrics.twonn,
+            layers_per_stack(network.device, max(map(len, sample)), network.anatomy.width),
+            threads=1 if network.device.type == "cuda" else torch.get_num_threads(),
         )
         self.sinks: list[tuple[int, int, int, float, int]] = []
-        self.shares, self.width = np.zeros(()), 0
+        self.shares, self.width = np.zeros(()), network.anatomy.width
 
     def update(self, at: int, window: Window, states: States) -> None:
         sinks, ids = find_sinks(states.norms, window.special), window.ids
@@ -146,7 +150,6 @@ class _SampleFit:
             for position in np.flatnonzero(sinks.mask).tolist()
         ]
         self.shares = self.shares + variance_shares(states.distances, sinks.mask) / self.windows
-        self.width = states.stack.shape[-1]
         self.windows_left -= 1
 
     def finish(self) -> dict[str, Measurement]:

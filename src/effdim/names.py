@@ -1,6 +1,7 @@
 """Display names. They come from what was measured, never from the name of a config file."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import PurePath
@@ -20,6 +21,8 @@ _PUBLISHERS = {
     "meta-llama",
     "openai-community",
 }
+_WELL_KNOWN = re.compile(r"(distil)?gpt2|pythia|smollm|qwen|llama|(ro)?bert|t5-", re.IGNORECASE)
+NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
 _KNOWN_URLS = {
     "https://www.gutenberg.org/cache/epub/11/pg11.txt": "alice",
     "https://www.gutenberg.org/cache/epub/12/pg12.txt": "looking_glass",
@@ -30,9 +33,14 @@ _NAMED = ("control.kind", "control.block_size", "ablation.kind")
 
 
 def model_name(model_id: str) -> str:
-    parts = PurePath(model_id).parts
-    keeps_owner = len(parts) == 2 and parts[0] not in _PUBLISHERS | {"/", "..", "~"}
-    return "/".join(parts) if keeps_owner else PurePath(model_id).name or model_id
+    path = PurePath(model_id)
+    if len(path.parts) == 2 and path.parts[0] in _PUBLISHERS:
+        return path.name
+    if len(path.parts) <= 2 and not model_id.startswith(("/", ".", "~")):
+        return model_id.rstrip("/")
+    if _WELL_KNOWN.match(path.name):  # a folder called gpt2 may hold anything
+        return f"{path.parent.name or '.'}/{path.name}"
+    return path.name or model_id
 
 
 def dataset_name(source: str) -> str:
@@ -40,7 +48,10 @@ def dataset_name(source: str) -> str:
         return _KNOWN_URLS[source]
     if source.startswith(("bundled:", "hf://")):
         return source.removeprefix("bundled:").removeprefix("hf://")
-    return PurePath(source.split("?")[0] if "://" in source else source).name or source
+    path = PurePath(source.split("?")[0] if "://" in source else source)
+    if wild := [at for at, part in enumerate(path.parts) if "*" in part]:
+        return "/".join(path.parts[max(wild[0] - 1, 0) :])
+    return path.name or source
 
 
 def described(settings: dict[str, Any]) -> dict[str, Any]:
@@ -64,17 +75,39 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
-def run_name(settings: dict[str, Any], swept: Iterable[str] = ()) -> str:
-    """A name that leads with what tells the run from its neighbours: MLflow shows little of it."""
-    values, defaults = described(settings), described(Settings().public())
-    changed = [key for key in values if values[key] != defaults.get(key)]
+def differences(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Each setting that differs between `described` runs, with its label in each."""
+    keys = dict.fromkeys(key for values in runs for key in values)
+    table = {key: [as_text(values.get(key)) for values in runs] for key in keys}
+    for name, full in NAMED_BY.items():
+        if runs:
+            table[name] = _distinguished(table[name], table[full])
+    return {key: labels for key, labels in table.items() if len(set(labels)) > 1}
+
+
+def run_names(sweep: list[dict[str, Any]]) -> list[str]:
+    """Names that lead with what tells the runs apart, since MLflow shows little of them."""
+    runs, defaults = [described(settings) for settings in sweep], described(Settings().public())
+    swept = differences(runs)
+    if "dataset" in swept:
+        swept.pop("dataset.start_at", None)
     bare = ("model", "model.revision", "dataset", "control", "threshold", "site", "ablation")
-    implied = ("model.id", "dataset.source", "dataset.start_at", "views")
-    return " ".join(
-        as_text(values[key]) if key in bare else f"{key.split('.')[-1]}={as_text(values[key])}"
-        for key in dict.fromkeys(["model", *swept, "threshold", *changed])
-        if key not in implied
-    )
+    names = []
+    for number, values in enumerate(runs):
+        changed = [key for key in values if values[key] != defaults.get(key)]
+        changed = [key for key in changed if key not in ("dataset.start_at", "views")]
+        labels = {
+            key: swept[key][number] if key in swept else as_text(values[key])
+            for key in ["model", *swept, "threshold", *changed]
+            if key not in NAMED_BY.values()
+        }
+        words = (x if key in bare else f"{key.split('.')[-1]}={x}" for key, x in labels.items())
+        names.append(" ".join(words))
+    return names
+
+
+def run_name(settings: dict[str, Any]) -> str:
+    return run_names([settings])[0]
 
 
 def layer_names(blocks: int, site: str, final_norm: bool) -> dict[int, str]:
@@ -100,3 +133,21 @@ def counted(number: int, noun: str) -> str:
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text)
+
+
+def _distinguished(names: list[str], full: list[str]) -> list[str]:
+    """Short names, lengthened where one stands for several things."""
+    meanings: dict[str, set[str]] = defaultdict(set)
+    for name, whole in zip(names, full, strict=True):
+        meanings[name].add(whole)
+    return [
+        name if len(meanings[name]) == 1 else _unique_tail(whole, meanings[name])
+        for name, whole in zip(names, full, strict=True)
+    ]
+
+
+def _unique_tail(path: str, among: set[str]) -> str:
+    for size in range(2, len(PurePath(path).parts)):
+        if len({PurePath(each).parts[-size:] for each in among}) == len(among):
+            return "/".join(PurePath(path).parts[-size:])
+    return path

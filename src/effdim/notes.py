@@ -14,10 +14,14 @@ NEAR_CEILING = 0.75
 
 
 def notes_on(
-    measurements: Measurements, samples: pd.DataFrame, profile: pd.DataFrame, sinks: pd.DataFrame
+    measurements: Measurements,
+    samples: pd.DataFrame,
+    profile: pd.DataFrame,
+    sinks: pd.DataFrame,
+    rows: str,
 ) -> list[str]:
     return [
-        *_dominant_tokens(measurements, samples, sinks),
+        *(_dominant_tokens(measurements, samples, sinks) if rows != "last" else ()),
         *_views_disagree(profile),
         *_too_few_samples(measurements),
     ]
@@ -44,7 +48,7 @@ def _dominant_tokens(
     measurements: Measurements, samples: pd.DataFrame, sinks: pd.DataFrame
 ) -> Iterator[str]:
     views = list(samples["view"].unique())
-    if all(view.startswith("no_sinks") for view in views):
+    if "raw" not in views:
         return
     layers = samples["layer"].unique()
     # (samples, one token or all sinks, layers)

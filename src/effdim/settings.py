@@ -174,7 +174,7 @@ class Settings:
         _switch("metrics.twonn", self.metrics.twonn)
         _filled("cache.dir", self.cache.dir, "a folder")
         _filled("tracking.experiment", self.tracking.experiment, "a name")
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(self.device)):
             raise EffdimError(f"device must be auto, cpu, cuda, cuda:N or mps, not {self.device}.")
         self._check_combinations()
 

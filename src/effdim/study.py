@@ -1,12 +1,9 @@
 """The pipeline: text, windows, control, hidden states, view, spectrum, metrics, profile."""
 
-from dataclasses import replace
-
 from effdim.ablation import run_ablation
-from effdim.inputs import ablation_windows, control_samples, real_samples
+from effdim.inputs import ablation_windows, control_samples, fitted_to_model, real_samples
 from effdim.measuring import measure_condition
 from effdim.models.checkpoint import Checkpoint
-from effdim.models.device import resolve_device
 from effdim.names import layer_names
 from effdim.notes import ceiling_warnings, notes_on
 from effdim.provenance import run_record
@@ -23,9 +20,7 @@ def run_study(
     progress: Progress | None = None,
 ) -> Result:
     """One run. `texts` stands in for `dataset.source`, a string a record."""
-    resolve_device(settings.device)
-    length = checkpoint.window_length(settings.sample.length)
-    settings = replace(settings, sample=replace(settings.sample, length=length))
+    settings = fitted_to_model(settings, checkpoint)
     work = Workspace(settings, checkpoint, progress)
 
     # Text to windows to control. Every mistake that can show without the weights shows here.
@@ -48,7 +43,7 @@ def run_study(
     profile = profile_table(table)
     sinks = sinks_table(measurements, checkpoint.vocabulary.decode)
     work.warnings += ceiling_warnings(table)
-    notes = notes_on(measurements, table, profile, sinks)
+    notes = notes_on(measurements, table, profile, sinks, settings.sample.rows)
 
     spectra = {
         f"{condition}/{view}/{number}": sample[view].spectrum

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from effdim.cache import Cache
 from effdim.models.checkpoint import Checkpoint
+from effdim.models.device import resolve_device
 from effdim.models.network import Network, trained_network
 from effdim.settings import Settings
 
@@ -26,6 +27,8 @@ class Workspace:
         self.seconds: dict[str, float] = defaultdict(float)
         self.counts = {"measured": 0, "cached": 0}  # samples, over both conditions
         self.device: str | None = None  # stays None if no weights are needed
+        if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
+            self.warn("model.tf32 has no effect without a CUDA device.")
         folder = Path(settings.cache.dir).expanduser() if settings.cache.enabled else None
         self.downloads = folder / "texts" if folder else None
         if folder and checkpoint.fingerprint is None:

@@ -160,6 +160,15 @@ def test_a_named_field_and_encoding(tmp_path):
         ("a.txt.gz", gzip.compress(PACKED.encode())[:-12], {}, "damaged gzip"),
         ("a.parquet", parquet(ROWS)[:-20], {}, "not a readable Parquet"),
         ("a.jsonl", '{"q": "why", "a": "so"}', {}, "'q', 'a'"),
+        (
+            "a.csv",
+            "sentence,kind\nHi there,speech\nOh,text\nWell,speech\n",
+            {},
+            "'sentence', 'kind'",
+        ),
+        ("a.jsonl", '{"id": "conv-ab", "turns": [{"say": "Hello"}]}', {}, "'id', 'turns'"),
+        ("a.json", '{"tags": ["news", "sport"], "content": "Long"}', {}, "'tags', 'content'"),
+        ("a.tsv", "n\ttext\n" + "1\tfine\n" * 600 + '2\t"Go\n3\ton"\n', {}, "stray quote"),
         ("a.jsonl", LINES, {"field": "body"}, "no column 'body'. Its columns: 'id', 'text'"),
         ("a.jsonl", LINES, {"field": "id"}, "int in 'id', not text"),
         ("a.jsonl", LINES + '{"txt": "x"}', {}, "Record 6 .* has no 'text'"),
@@ -185,3 +194,19 @@ def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, name):
         monkeypatch.setattr(f"effdim.corpus.{module}.MAX_RECORD", 100_000)
     with pytest.raises(EffdimError, match="record of over 100,000"):
         read(written(tmp_path, name, json.dumps({"text": "x" * 500_000})))
+
+
+def test_stray_quotes_in_a_tsv_join_no_rows(tmp_path):
+    path = written(tmp_path, "a.tsv", 'n\ttext\n1\t"Go on\n2\tand on\n3\tto the end"\n')
+    assert read(path, pack=False) == ['"Go on', "and on", 'to the end"']
+
+
+def test_one_json_object_is_one_record(tmp_path):
+    assert read(written(tmp_path, "a.json", '{"tags": ["news"], "Text": "Body"}')) == ["Body"]
+
+
+def test_a_data_sets_readme_is_not_measured_in_place_of_its_data(tmp_path):
+    written(tmp_path, "README.md", "About this data")
+    written(tmp_path, "data/train.jsonl", LINES)
+    with pytest.raises(EffdimError, match=r"mixes tables .*\n.*data/\*\.jsonl"):
+        read(tmp_path)

@@ -29,7 +29,12 @@ def windows_of(lengths, width=24, mean=0.0):
 
 
 def fitted(windows, convert=np.asarray, views=VIEWS, **options):
-    fitter = SampleFitter([VIEWS[name] for name in views], threads=2, **options)
+    fitter = SampleFitter(
+        [VIEWS[name] for name in views],
+        stack_size=1 if convert is np.asarray else 9,
+        threads=2,
+        **options,
+    )
     for states, sinks in windows:
         fitter.update(convert(states), sinks)
     return {name: fitter.finish(VIEWS[name]) for name in views}

@@ -207,3 +207,18 @@ def test_ablation_refuses_encoders_before_any_work(family, no_weights):
     no_weights()
     with pytest.raises(effdim.EffdimError, match="needs a causal language model"):
         measured(build(family), ablation="project")
+
+
+def test_a_model_that_rebuilds_itself_is_refused_and_left_as_it_was():
+    model = build("big_bird", **WIDE, block_size=4, num_random_blocks=1)
+    before = list(model.modules())
+    with pytest.raises(effdim.EffdimError, match="rebuilds its layers"):
+        measured(model)
+    assert list(model.modules()) == before and model.attention_type == "block_sparse"
+
+
+@pytest.mark.parametrize("family", ["t5", "bert", "llama"])
+def test_a_folder_without_its_tokenizer_is_refused(family, tmp_path):
+    build(family).save_pretrained(tmp_path)
+    with pytest.raises(effdim.EffdimError, match="tokenizer"):
+        effdim.measure(tmp_path, tiny.PROSE)

@@ -86,6 +86,10 @@ def test_a_run_writes_its_files_and_says_where(command, model_folder, tmp_path, 
         ("-m control=shuffled,block4 control.block_size=4,16", "has no blocks"),
         ("-m preset=article,controls", "preset=controls is a sweep itself"),
         ("gpt2", "key=value"),
+        ("control=null", "control=none"),
+        ("ablation=project ablation.layers=3", "[3,6,9]"),
+        ("dataset.start_at=3.10", """'dataset.start_at="3.10"'"""),
+        ("dataset.source=a${b}.txt", "as a reference"),
         ("dataset.source=café.txt", """'dataset.source="café.txt"'"""),
         ("dataset.source=a,b.txt", """'dataset.source="a,b.txt"'"""),
         ("dataset.source=[a]", """'dataset.source="[a]"'"""),
@@ -185,3 +189,23 @@ def test_every_setting_is_documented():
 
     reference = (CONF.parent / "docs/configuration.md").read_text()
     assert [key for key in flatten(Settings().public()) if f"| `{key}` |" not in reference] == []
+
+
+@pytest.mark.parametrize(
+    ("swept", "message"),
+    [
+        ("sample.length=32,65", "longer than the context"),
+        ("sample.stride=64,16", "overlap"),
+        ("control=block4,block64", "nothing to permute"),
+    ],
+)
+def test_settings_that_do_not_suit_the_model_stop_the_sweep_too(
+    command, model_folder, tmp_path, swept, message
+):
+    code, output = command("-m", f"model.id={model_folder}", swept)
+    assert code == 1 and message in output and not list(tmp_path.iterdir())
+
+
+def test_jobs_that_an_override_makes_equal_are_pointed_out(command, model_folder, no_figures):
+    output = command("-m", "model=gpt2,distilgpt2", f"model.id={model_folder}", *UNTRACKED)[1]
+    assert "1 of the 2 jobs repeat another" in output

@@ -82,14 +82,16 @@ def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
         chart = page.locator(".js-plotly-plot").first
         chart.locator(".scatterlayer .trace").first.wait_for(state="attached")
         page.wait_for_function("document.querySelectorAll('.js-plotly-plot').length == 1")
-        page.wait_for_function("document.querySelector('.js-plotly-plot').data.length == 2")
-        assert chart.evaluate("plot => plot.data.map(line => [...line.x])") == [[0, 1, 2, 3]] * 2
+        page.wait_for_function(
+            "new Set(document.querySelector('.js-plotly-plot').data"
+            ".filter(line => line.x?.length).map(line => line.name)).size == 2"
+        )
+        lines = chart.evaluate("plot => plot.data.map(line => [line.name, [...line.x]])")
+        assert dict(lines) == {"tiny 0.8": [0, 1, 2, 3], "tiny 0.9": [0, 1, 2, 3]}
         names = page.inner_text("body")
         assert "tiny 0.8" in names and "tiny 0.9" in names and "tiny 0.5" not in names
-        page.screenshot(path=tmp_path / "charts.png")
 
         (report,) = logged(tmp_path, "report")[1]
         page.goto(f"{address}/#/experiments/1/runs/{report.info.run_id}/artifacts/report.html")
         frame = page.frame_locator("iframe")
         frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
-        page.screenshot(path=tmp_path / "report.png")

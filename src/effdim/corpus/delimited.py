@@ -48,6 +48,8 @@ def delimited_records(
         for row in rows:
             if any(cell.strip() for cell in row[len(header) :]):
                 raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
+            if layout.dialect["delimiter"] == "\t" and _swallows_rows(row):
+                raise csv.Error("a stray quote joins several rows")
             yield dict(zip(header, chain(row, [""] * len(header)), strict=False))
     except csv.Error as error:
         raise EffdimError(
@@ -73,14 +75,14 @@ def _layout(head: list[str], separator: str, field: str | None) -> _Layout | Non
     start = next(
         (at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))), 0
     )
-    places = [
-        (at, i) for at, row in enumerate(rows) for i, x in enumerate(row) if is_named(x, field)
-    ]
-    named = [at for at, _ in places]
-    if places and named[0] <= MAX_TITLE_ROWS:
-        # A name that recurs down its column is a value, as in a column of media types.
-        recurs = any(column == places[0][1] for _, column in places[1:])
-        start = named[0] if named[0] < start or not recurs else start
+    named = [at for at, row in enumerate(rows) if any(is_named(cell, field) for cell in row)]
+    # Below a proper header, the same word is only a value, as in a column of media types.
+    if (
+        named
+        and named[0] <= MAX_TITLE_ROWS
+        and all(_is_title(row, rows[named[0]]) for row in rows[: named[0]])
+    ):
+        start = named[0]
     header, body = rows[start], rows[start + 1 :]
     if len(header) == 1 and not single:
         return None
@@ -91,14 +93,25 @@ def _layout(head: list[str], separator: str, field: str | None) -> _Layout | Non
     return _Layout(dialect, start, (start in named, not single, fit))
 
 
+def _is_title(row: list[str], header: list[str]) -> bool:
+    if len(row) != len(header) or not any(map(str.strip, row[1:])):
+        return True
+    return row[1].startswith(" ") and not header[1].startswith(" ")  # a sentence's comma
+
+
+def _swallows_rows(row: list[str]) -> bool:
+    """Whether a tab-separated cell spans whole rows, as between two stray quotes."""
+    return any(
+        0 < cell.count("\t") == (len(cell.splitlines()) - 1) * (len(row) - 1) for cell in row
+    )
+
+
 def _quotes_are_sound(head: list[str], dialect: dict[str, Any]) -> bool:
     try:
-        for _ in csv.reader(head, strict=True, **dialect):
-            pass
+        return not any(map(_swallows_rows, csv.reader(head, strict=True, **dialect)))
     except csv.Error as error:
         # The peek may simply end within a quoted cell.
         return "end of data" in str(error) and len(head) == PEEK_LINES
-    return True
 
 
 def _filled(rows: Iterable[list[str]]) -> Iterator[list[str]]:

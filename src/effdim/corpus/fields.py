@@ -57,7 +57,7 @@ def choose_column(
             f"Cannot tell which column of {origin} holds the text: {_listed(columns)}.\n"
             "Name it with dataset.field=."
         )
-    warn(f"Reading the column {textual[0]!r} of {origin}, its only one with text.")
+    warn(f"Reading the column {textual[0]!r} of {origin}, the only one with text under its header.")
     return textual[0]
 
 
@@ -66,6 +66,9 @@ def is_named(name: str, field: str | None) -> bool:
 
 
 def _is_text(value: Any) -> bool:
+    # Nested text counts, or a chat's ids would pass for its only text.
+    if isinstance(value, list | dict):
+        return any(map(_is_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and value.lower() not in _NOT_TEXT and bool(_WORD.search(value))
 
 

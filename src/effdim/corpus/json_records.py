@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from effdim.corpus.decoding import CHUNK, MAX_RECORD, lines_of, record_too_large
+from effdim.corpus.fields import is_named
 from effdim.errors import EffdimError
 
 _SPACE = re.compile(r"\s*")
@@ -42,7 +43,8 @@ def json_records(file: IO[str], path: Path, field: str | None) -> Iterator[Any]:
 
 
 def _unwrapped(whole: dict[str, Any], path: Path, field: str | None) -> list[Any]:
-    if isinstance(whole.get(field or "text"), str):
+    strings = [name for name, value in whole.items() if isinstance(value, str)]
+    if any(is_named(name, field) for name in strings):
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
     tables = {name: rows for name, rows in lists.items() if isinstance(rows[0], dict)}
@@ -56,7 +58,7 @@ def _unwrapped(whole: dict[str, Any], path: Path, field: str | None) -> list[Any
         )
     if tables:
         return next(iter(tables.values()))
-    if lists:  # a list for each column
+    if lists and (not strings or any(is_named(name, field) for name in lists)):  # columns
         longest = max(map(len, lists.values()))
         return [
             {name: cells[row] if row < len(cells) else None for name, cells in lists.items()}

@@ -54,6 +54,25 @@ def cut_samples(
     return Corpus(samples, reader.digest.hexdigest(), reader.skipped)
 
 
+def text_tokens_per_window(
+    vocabulary: Vocabulary, dataset: DatasetSettings, sample: SampleSettings
+) -> int:
+    assert sample.length is not None
+    body = sample.length - len(vocabulary.prefix) - len(vocabulary.suffix)
+    least = MIN_TOKENS if dataset.pack else MIN_RECORD_TOKENS
+    if body < least:
+        raise EffdimError(
+            f"sample.length={sample.length} leaves room for {body} tokens of text. "
+            f"Raise it to {sample.length - body + least} or more."
+        )
+    if sample.stride is not None and sample.stride < body * sample.pool:
+        raise EffdimError(
+            f"sample.stride={sample.stride} makes samples overlap, so they are not independent. "
+            f"Use {body * sample.pool} or more."
+        )
+    return body
+
+
 class _Reader:
     """Yields windows, and keeps count of what went by on the way."""
 
@@ -67,24 +86,11 @@ class _Reader:
         self.vocabulary, self.dataset, self.sample, self.warn = vocabulary, dataset, sample, warn
         self.digest = hashlib.sha256()
         self.passed = self.skipped = self.seen = 0
-        length = sample.length
-        assert length is not None
-        self.body = length - len(vocabulary.prefix) - len(vocabulary.suffix)
-        least = MIN_TOKENS if dataset.pack else MIN_RECORD_TOKENS
-        if self.body < least:
-            raise EffdimError(
-                f"sample.length={length} leaves room for {self.body} tokens of text. "
-                f"Raise it to {length - self.body + least} or more."
-            )
+        self.body = text_tokens_per_window(vocabulary, dataset, sample)
 
     def running_windows(self, texts: Iterator[Record]) -> Iterator[Window]:
         span = self.body * self.sample.pool
         stride = self.sample.stride or span
-        if stride < span:
-            raise EffdimError(
-                f"sample.stride={stride} makes samples overlap, so they are not independent. "
-                f"Use {span} or more."
-            )
         tokens = self._tokens(next(texts))
         self.passed = sum(1 for _ in islice(tokens, self.sample.offset))
         made = 0

@@ -67,17 +67,28 @@ def _files(source: str) -> tuple[list[Path], bool]:
             "Check the path."
         )
     paths = {Path(match) for match in glob.glob(pattern, recursive=True)}
-    if files := sorted(path for path in paths if not path.is_dir()):
-        return files, False
-    raise EffdimError(f"dataset.source={source} holds or matches no file. Check the path.")
+    files = sorted(path for path in paths if not path.is_dir())
+    if not files:
+        raise EffdimError(f"dataset.source={source} holds or matches no file. Check the path.")
+    # A data set's README would otherwise be measured before its data.
+    kinds = {_suffix(file) in _TABLES: file for file in reversed(files)}
+    if len(kinds) > 1:
+        raise EffdimError(
+            f"dataset.source={source} mixes tables ({kinds[True].name}) with other files "
+            f"({kinds[False].name}).\nChoose one kind with a glob, such as "
+            f"'dataset.source={kinds[True].parent}/*{kinds[True].suffix}'."
+        )
+    return files, False
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _file_records(
     path: Path, dataset: DatasetSettings, warn: Warn, alone: bool
 ) -> Iterator[Record]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if is_parquet(path):
-        suffix = ".parquet"
+    suffix = ".parquet" if is_parquet(path) else _suffix(path)
     if suffix in _TABLES:
         rows = _table_rows(path, suffix, dataset, warn)
         yield from ([text] for text in texts_of(rows, dataset.field, path, warn))

@@ -18,6 +18,7 @@ def heading(result: "Result") -> str:
     site = "" if values["site"] == "residual" else f" ({values['site']})"
     size = counted(values["sample.pool"], "window") + " of " if values["sample.pool"] > 1 else ""
     size += f"{'' if values['dataset.pack'] else 'up to '}{text['longest_window']} tokens"
+    size += "" if values["sample.rows"] == "all" else f", {values['sample.rows']} row of each"
     return f"{model}{site} on {values['dataset']}: {counted(text['samples'], 'sample')} of {size}"
 
 

@@ -24,15 +24,21 @@ Part = tuple[str, str | None]
 class SampleFitter:
     """Takes a sample's windows one by one, as (layers, tokens, width).
 
-    NumPy states are worked on a layer to a thread. Torch states stay one stack, on their device.
+    The layers are worked on in stacks of `stack_size`, shared out between `threads`. Torch
+    states stay on their device.
     """
 
     def __init__(
-        self, views: list[View], rows: str = "all", threads: int = 1, with_twonn: bool = False
+        self,
+        views: list[View],
+        rows: str = "all",
+        with_twonn: bool = False,
+        stack_size: int = 1,
+        threads: int = 1,
     ) -> None:
         self._reduce = REDUCTIONS.get(rows)
         self._parts = {view: self._parts_of(view) for view in views}
-        self._threads = threads
+        self._stack_size, self._threads = stack_size, threads
         self._with_twonn = with_twonn
         self._moments: dict[tuple[int, Part], Moments] = defaultdict(Moments)
         self._kept: dict[tuple[int, Part], list[Array]] = defaultdict(list)
@@ -50,7 +56,9 @@ class SampleFitter:
         return [("ordinary", scaling), ("sinks", scaling)]
 
     def update(self, states: Array, sink_mask: np.ndarray) -> None:
-        stacks = list(states[:, None]) if isinstance(states, np.ndarray) else [states]
+        stacks = [
+            states[at : at + self._stack_size] for at in range(0, len(states), self._stack_size)
+        ]
         self._stacks, self._eps = len(stacks), precision(states)
         tokens = {
             "ordinary": _index(~sink_mask),

@@ -24,7 +24,7 @@ class Anatomy:
 
 
 def find_anatomy(trunk: nn.Module, depth: int, ids: Tensor) -> Anatomy:
-    calls = trace(trunk, ids)
+    calls = _trace_unchanged(trunk, ids)
     blocks = _blocks(trunk, calls, depth, ids.shape)
     last = blocks[-1]
     after = [call for call in calls if call.start > last.end]
@@ -40,6 +40,17 @@ def find_anatomy(trunk: nn.Module, depth: int, ids: Tensor) -> Anatomy:
         width=last.output.shape[-1],
         unused={call.module for call in after} - {c.module for c in calls if c.start < end},
     )
+
+
+def _trace_unchanged(trunk: nn.Module, ids: Tensor) -> list[Call]:
+    """BigBird swaps its attention for good when it sees an input as short as this one."""
+    before = {module: (dict(vars(module)), dict(module._modules)) for module in trunk.modules()}
+    calls = trace(trunk, ids)
+    if any(module._modules != children for module, (_, children) in before.items()):
+        for module, (attributes, children) in before.items():
+            vars(module).update(attributes, _modules=children)
+        raise Unreadable("it rebuilds its layers to suit the length of its input")
+    return calls
 
 
 def _blocks(trunk: nn.Module, calls: list[Call], depth: int, shape: torch.Size) -> list[Call]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -9,7 +10,8 @@ from effdim.errors import EffdimError
 
 CPU_BATCH_TOKENS = 1024  # larger batches are no faster on a CPU
 MAX_BATCH_TOKENS = 16_384
-_FREE_MEMORY_SHARE = 0.3  # the rest is for the float64 work on a window, and for pooled moments
+_FREE_MEMORY_SHARE = 0.3  # for a batch, and again for float64 work; pooled moments get the rest
+_WORKING_MATRICES = 5  # a layer's float64 temporaries
 _WORKING_STATES = 40  # a block's temporaries, in hidden states
 
 
@@ -33,27 +35,41 @@ def batch_tokens(device: torch.device, layers: int, width: int) -> int:
     """How many tokens go through the model at once."""
     if device.type != "cuda":
         return CPU_BATCH_TOKENS
-    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = torch.cuda.mem_get_info(device)[0] + idle
     per_token = 4 * width * (2 * layers + _WORKING_STATES)
-    return min(MAX_BATCH_TOKENS, int(free * _FREE_MEMORY_SHARE / per_token))
+    return min(MAX_BATCH_TOKENS, _spare_bytes(device) // per_token)
+
+
+def layers_per_stack(device: torch.device, tokens: int, width: int) -> int:
+    """How many layers' spectra are worked on at once. An H100 takes all of GPT-2 XL's."""
+    if device.type != "cuda":
+        return 1
+    return max(1, _spare_bytes(device) // (_WORKING_MATRICES * 8 * width * max(width, tokens)))
+
+
+def _spare_bytes(device: torch.device) -> int:
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int((torch.cuda.mem_get_info(device)[0] + idle) * _FREE_MEMORY_SHARE)
 
 
 @contextmanager
 def precision_set(tf32: bool) -> Iterator[None]:
     """Matrix products at the precision that the settings state, whatever the caller had chosen."""
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    torch_backends: Any = torch.backends
+    cudnn, tf32 = torch_backends.cudnn, tf32 and torch.cuda.is_available()
+    backends = (torch_backends.cuda.matmul, torch_backends.mkldnn.matmul, cudnn.conv, cudnn.rnn)
     each_before = [backend.fp32_precision for backend in backends]
     try:
-        overall = torch.get_float32_matmul_precision()
+        overall, convolutions = torch.get_float32_matmul_precision(), cudnn.allow_tf32
     except RuntimeError:  # torch will not say once its per-backend switches have been used
-        overall = "highest"
-    torch.set_float32_matmul_precision("high" if tf32 and torch.cuda.is_available() else "highest")
+        overall, convolutions = "highest", True
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    cudnn.allow_tf32 = tf32
     try:
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
         torch.set_float32_matmul_precision(overall)
+        cudnn.allow_tf32 = convolutions
         for backend, before in zip(backends, each_before, strict=True):
             backend.fp32_precision = before
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from effdim.errors import EffdimError
+from effdim.models.device import precision_set
 from effdim.models.network import Network
 from effdim.models.trace import forward_replaced, hooked, run, state_in, state_out
 
@@ -36,13 +37,12 @@ class Predictor:
             raise EffdimError(
                 f"{network.name} has no language-model head. Load it with AutoModelForCausalLM."
             )
-        probe = network.probe
-        expected = run(network.model, probe).logits[0, :-1].float().log_softmax(-1)
-        self.vocabulary_size = expected.shape[-1]
-
-        intact = self.intact(probe, keep_log_probs=False)
-        self._check(intact, expected)
-        self.replays = self._can_replay(intact)
+        with precision_set(tf32=False):  # its noise would fail the checks
+            expected = run(network.model, network.probe).logits[0, :-1].float().log_softmax(-1)
+            self.vocabulary_size = expected.shape[-1]
+            intact = self.intact(network.probe, keep_log_probs=False)
+            self._check(intact, expected)
+            self.replays = self._can_replay(intact)
 
     def intact(self, ids: Tensor, keep_log_probs: bool) -> Intact:
         outputs: list[Any] = []

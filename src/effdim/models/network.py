@@ -19,7 +19,6 @@ from effdim.models.anatomy import Anatomy, Unreadable, find_anatomy
 from effdim.models.checkpoint import Checkpoint, load_error
 from effdim.models.device import is_out_of_memory, memory_errors, precision_set, resolve_device
 from effdim.models.quiet import quiet
-from effdim.models.vocabulary import PROBE
 
 PROBE_TOKENS = 12
 
@@ -61,7 +60,7 @@ def untrained_network(checkpoint: Checkpoint, device: str, seed: int) -> Network
     with quiet(), memory_errors(), torch.random.fork_rng(devices=[]):
         # Not the bare seed, which may be the very one that the measured model started from.
         torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        model = transformers.AutoModel.from_config(
+        model = _auto_class(checkpoint, head=False).from_config(
             copy.deepcopy(checkpoint.config),
             dtype=torch.float32,
             trust_remote_code=settings.trust_remote_code,
@@ -96,14 +95,17 @@ def running(model: nn.Module, tf32: bool = False) -> Iterator[None]:
                 module.training = training
 
 
-def _load(checkpoint: Checkpoint, device: torch.device, head: bool) -> tuple[Any, set[str]]:
-    settings = checkpoint.settings
+def _auto_class(checkpoint: Checkpoint, head: bool) -> Any:
     remote = getattr(checkpoint.config, "auto_map", {})
     only_causal = "AutoModelForCausalLM" in remote and "AutoModel" not in remote
-    auto = transformers.AutoModelForCausalLM if head or only_causal else transformers.AutoModel
+    return transformers.AutoModelForCausalLM if head or only_causal else transformers.AutoModel
+
+
+def _load(checkpoint: Checkpoint, device: torch.device, head: bool) -> tuple[Any, set[str]]:
+    settings = checkpoint.settings
     with quiet(), memory_errors():
         try:
-            model, report = auto.from_pretrained(
+            model, report = _auto_class(checkpoint, head).from_pretrained(
                 checkpoint.location,
                 revision=checkpoint.commit,
                 dtype=getattr(torch, settings.dtype),
@@ -132,10 +134,10 @@ def _examined(model: Any, checkpoint: Checkpoint) -> Network:
         trunk = trunk.get_encoder()
     devices = (each.device for each in trunk.parameters() if not each.is_meta)
     device = next(devices, torch.device("cpu"))
-    ids = checkpoint.vocabulary.encode(PROBE)[
-        : min(PROBE_TOKENS, checkpoint.context or PROBE_TOKENS)
-    ]
-    probe = torch.tensor([ids], device=device)
+    length = min(PROBE_TOKENS, checkpoint.context or PROBE_TOKENS)
+    probe = torch.tensor(
+        np.resize(checkpoint.vocabulary.ordinary[:length], (1, length)), device=device
+    )
     with running(model):
         try:
             anatomy = find_anatomy(trunk, checkpoint.blocks, probe)

@@ -7,7 +7,7 @@ import numpy as np
 from effdim.corpus.window import Vocabulary
 from effdim.errors import EffdimError
 
-PROBE = "The river turns east here, and a narrow road follows it down to the sea."
+MIN_ORDINARY = 4  # without its files, transformers makes an all but empty tokenizer
 
 
 def vocabulary_of(tokenizer: Any, bos: str, name: str) -> Vocabulary:
@@ -33,9 +33,11 @@ def vocabulary_of(tokenizer: Any, bos: str, name: str) -> Vocabulary:
         # SentencePiece vocabularies hold "</s>" as a piece, and match it whatever they are told.
         return [each for id in ids for each in (spelled(id) if id in forbidden else [id])]
 
-    plain, framed = tokenise(PROBE), tokenise(PROBE, add_special=True)
     ordinary = np.array(sorted(set(tokenizer.get_vocab().values()) - special))
-    if not plain or not len(ordinary):
+    # Made of its own tokens, since not every tokenizer can read English.
+    probe = tokenizer.decode(ordinary[:: len(ordinary) // 16 + 1].tolist())
+    plain, framed = tokenise(probe), tokenise(probe, add_special=True)
+    if not plain or len(ordinary) < MIN_ORDINARY:
         raise EffdimError(
             f"{name} has no working tokenizer. Save one beside it with tokenizer.save_pretrained."
         )

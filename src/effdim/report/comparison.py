@@ -3,16 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 from effdim.figures.colours import colours
-from effdim.names import as_text
+from effdim.names import NAMED_BY, differences
 from effdim.report.collect import Run
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmb](?![a-z]))?", re.IGNORECASE)
-_NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,11 @@ class Dimension:
 
     def caption(self, run: int) -> str:
         label = self.labels[run]
-        return label if self.key in _NAMED_BY else f"{self.key}={label}"
+        return label if self.key in NAMED_BY else f"{self.key}={label}"
 
 
 def varying(runs: list[Run]) -> dict[str, list[str]]:
-    """Each setting that differs between runs, with its value in each."""
-    keys = dict.fromkeys(key for run in runs for key in run.values)
-    table = {key: [as_text(run.values.get(key)) for run in runs] for key in keys}
-    for name, full in _NAMED_BY.items():
-        if runs:
-            table[name] = _distinguished(table[name], table[full])
-    return {key: labels for key, labels in table.items() if len(set(labels)) > 1}
+    return differences([run.values for run in runs])
 
 
 def dimensions(runs: list[Run]) -> list[Dimension]:
@@ -111,24 +103,6 @@ def _dimension(key: str, labels: list[str]) -> Dimension:
 def _magnitudes(label: str) -> list[float]:
     scale = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9}
     return [float(number) * scale[unit.lower()] for number, unit in _SIZE.findall(label)]
-
-
-def _distinguished(names: list[str], full: list[str]) -> list[str]:
-    """Short names, lengthened where one stands for several things."""
-    meanings: dict[str, set[str]] = defaultdict(set)
-    for name, whole in zip(names, full, strict=True):
-        meanings[name].add(whole)
-    return [
-        name if len(meanings[name]) == 1 else _unique_tail(whole, meanings[name])
-        for name, whole in zip(names, full, strict=True)
-    ]
-
-
-def _unique_tail(path: str, among: set[str]) -> str:
-    for size in range(2, len(PurePath(path).parts)):
-        if len({PurePath(each).parts[-size:] for each in among}) == len(among):
-            return "/".join(PurePath(path).parts[-size:])
-    return path
 
 
 def _listed(values: set[Any]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from effdim.credentials import redact
 from effdim.errors import EffdimError, did_you_mean, first_line, missing_extra
@@ -17,7 +17,17 @@ _GROUP_HINTS = {
     "dataset": "For your own text, use dataset.source=path.",
 }
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit": "slurm"}
-_FREE_TEXT = ("dataset.source", "dataset.start_at", "dataset.field", "model.id", "cache.dir")
+_LISTS = {"views": "[raw,no_sinks]", "ablation.layers": "[3,6,9]"}
+_GROUPS = {"model": "gpt2", "dataset": "prose", "control": "none", "ablation": "none"}
+_FREE_TEXT = (
+    "model.revision",
+    "tracking.experiment",
+    "dataset.source",
+    "dataset.start_at",
+    "dataset.field",
+    "model.id",
+    "cache.dir",
+)
 
 
 def check_syntax(override: str) -> None:
@@ -28,7 +38,12 @@ def check_syntax(override: str) -> None:
         if not has_value:
             raise EffdimError(f"{override!r} is not a setting. Write key=value.") from None
     else:
-        if not (key in _FREE_TEXT and isinstance(parsed.value(), list | dict)):
+        read = parsed.value()
+        if read is None and has_value and key in _GROUPS:
+            raise EffdimError(f"{key} needs an option, such as {key}={_GROUPS[key]}.")
+        # Hydra would make a list of [a], and 3.1 of 3.10.
+        altered = isinstance(read, list | dict | float | int) and str(read) != value
+        if not (key in _FREE_TEXT and altered and not parsed.is_sweep_override()):
             return
     raise EffdimError(f"Hydra cannot read the value of {key}. Quote it:\n{quoted(key, value)}")
 
@@ -85,8 +100,13 @@ def _bad_override(error: BaseException) -> str:
         by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]
         hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(key, keys)
         return f"There is no setting {key}.{hint} See effdim --help."
-    if "views" in message.partition("\n")[0]:
-        return "views must be a list, quoted for the shell: 'views=[raw,no_sinks]'."
+    for name, example in _LISTS.items():
+        if name in message.partition("\n")[0] or key == name:
+            return f"{name} must be a list, quoted for the shell: '{name}={example}'."
+    if isinstance(cause, InterpolationResolutionError):
+        return (
+            f"{first_line(cause)}. In a value, Hydra reads ${{…}} as a reference; write \\${{…}}."
+        )
     if isinstance(cause, OmegaConfBaseException):
         return f"{key or first_line(error)}: {first_line(cause)}. See effdim --help."
     return "\n".join(message.strip().splitlines()[:2])

@@ -1,6 +1,7 @@
 """What happens before the first job: every job's settings are checked, and the plan is written."""
 
 import uuid
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from effdim.credentials import redact
 from effdim.errors import EffdimError
-from effdim.names import described, run_name
+from effdim.names import run_names
 from effdim.settings import Settings, TrackingSettings
 from effdim.sweep.ledger import Sweep
 from effdim.sweep.mistakes import explain
@@ -62,8 +63,13 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
         raise EffdimError("hydra.job.chdir would break every relative path. Leave it off.")
     overrides = _job_overrides(config) if multirun else [list(hydra.overrides.task)]
     jobs = [_checked(config, each) for each in overrides]
-    values = [described(job.public()) for job in jobs]
-    swept = [key for key in values[0] if len({str(each[key]) for each in values}) > 1]
+    if len(jobs) > 1:
+        _check_against_models(jobs)
+    if repeats := len(jobs) - len({repr(job) for job in jobs}):
+        say(
+            f"{repeats} of the {len(jobs)} jobs repeat another: an override hides a swept value.",
+            "warning",
+        )
 
     stores: list[TrackingSettings] = []
     for job in jobs:
@@ -80,7 +86,7 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
     sweep = Sweep(
         folder=Path(hydra.sweep.dir if multirun else hydra.run.dir),
         id=f"{datetime.now():%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:6]}",
-        names=[run_name(job.public(), swept) for job in jobs],
+        names=run_names([job.public() for job in jobs]),
         multirun=multirun,
         overrides=[[redact(word) for word in each] for each in overrides],
     )
@@ -111,6 +117,25 @@ def _checked(master: DictConfig, overrides: list[str]) -> Settings:
     settings = settings_of(OmegaConf.masked_copy(job, [str(key) for key in job if key != "hydra"]))
     settings.check()
     return settings
+
+
+def _check_against_models(jobs: list[Settings]) -> None:
+    """The mistakes that only a model's config shows, such as a window beyond its context."""
+    doubtful = defaultdict(list)
+    for job in jobs:
+        sizes = (job.sample.length, job.sample.stride, job.control.block_size)
+        if any(sizes) or job.ablation.kind != "none":
+            doubtful[repr(job.model)].append(job)
+    for group in doubtful.values():
+        from effdim.inputs import fitted_to_model
+        from effdim.models.checkpoint import open_checkpoint
+
+        try:
+            checkpoint = open_checkpoint(group[0].model)
+        except EffdimError:
+            continue  # a model that cannot be had fails only its own jobs
+        for job in group:
+            fitted_to_model(job, checkpoint)
 
 
 def _check_shadowing(runtime: DictConfig) -> None:

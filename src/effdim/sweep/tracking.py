@@ -34,19 +34,18 @@ def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, r
     from effdim.result import DATA_FILES
     from effdim.sweep.metric_keys import metric_points
 
-    info = result.info
+    info, colour = result.info, {"mlflow.runColor": PALETTE[outcome.number % len(PALETTE)]}
     with store.writing():
         for run in store.search(f"tags.`{IDENTITY_TAG}` = '{info['identity']}'"):
             if run.info.status == "RUNNING":
                 # Its process was killed. If it is alive after all, it will set its own status.
                 store.client.set_terminated(run.info.run_id, "KILLED")
             elif run.info.status == "FINISHED" and reuse:
-                for key, value in _membership(outcome.sweep, "run").items():
+                for key, value in (_membership(outcome.sweep, "run") | colour).items():
                     store.client.set_tag(run.info.run_id, key, value)
                 return
-        tags = {
+        tags = colour | {
             IDENTITY_TAG: info["identity"],
-            "mlflow.runColor": PALETTE[outcome.number % len(PALETTE)],
             "mlflow.note.content": "\n\n".join(map(_as_code, info["warnings"] + info["notes"])),
         }
         name = outcome.name or run_name(info["settings"])
