@@ -112,6 +112,7 @@ def measure_samples(
     places = [(index, at) for index, (sample, _) in tasks.items() for at in range(len(sample))]
     windows = [tasks[index][0][at] for index, at in places]
     with running(network.model, settings.model.tf32):
+        advance(0)
         clock = time.perf_counter()
         for number, states in capture(network, windows, settings.site):
             captured = time.perf_counter()

@@ -29,7 +29,7 @@ _KNOWN_URLS = {
     "https://pigeonsarentreal.co.uk/": "pigeons",
 }
 # The settings that `described` folds into a name.
-_NAMED = ("control.kind", "control.block_size", "ablation.kind")
+_NAMED = ("control.kind", "ablation.kind")
 
 
 def model_name(model_id: str) -> str:
@@ -99,7 +99,7 @@ def run_names(sweep: list[dict[str, Any]]) -> list[str]:
         labels = {
             key: swept[key][number] if key in swept else as_text(values[key])
             for key in ["model", *swept, "threshold", *changed]
-            if key not in NAMED_BY.values()
+            if key not in (*NAMED_BY.values(), "control.block_size")
         }
         words = (x if key in bare else f"{key.split('.')[-1]}={x}" for key, x in labels.items())
         names.append(" ".join(words))

@@ -70,6 +70,8 @@ def test_the_table_and_the_figures(measure, tmp_path):
     results = [measure(pool=pool, views=["raw"], ablation="project", layers=[1]) for pool in (1, 2)]
     runs = [summarised(result, list(SLIDER)) for result in results]
     runs = [replace(run, values=run.values | {"dataset": HOSTILE}) for run in runs]
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/heatmap_threshold_raw.png").touch()  # from an earlier report
     build_report(runs, [], tmp_path)
     table = pd.read_csv(tmp_path / "results.csv")
     assert list(table)[:6] == ["run", "model", "dataset", "control", "threshold", "sample.pool"]

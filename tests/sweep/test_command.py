@@ -156,7 +156,9 @@ def test_a_preset_sweeps_without_m_and_computes_the_real_text_once(
     assert command("preset=controls", f"model.id={folder}", "hydra.sweep.dir=s", *UNTRACKED)[0] == 0
     counts = [json.loads((tmp_path / f"s/{n}/run.json").read_text())["samples"] for n in range(7)]
     assert [each["measured"] for each in counts] == [4] + [2] * 6
-    assert pd.read_csv(tmp_path / "s/results.csv")["control"].nunique() == 7
+    table = pd.read_csv(tmp_path / "s/results.csv")
+    assert table["control"].nunique() == 7
+    assert table["control.block_size"].dropna().unique().tolist() == [64, 16, 4]
 
 
 def test_a_folder_that_is_used_again_shows_only_the_new_run(command, model_folder, tmp_path):

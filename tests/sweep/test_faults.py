@@ -161,3 +161,9 @@ def test_a_read_only_cache_is_read_and_not_written(tmp_path, model_folder, measu
     assert code == 0 and "Cannot write to the cache in cache: Permission denied" in output, output
     assert json.loads((tmp_path / "run/run.json").read_text())["samples"]["cached"] == 4
     assert set(tmp_path.glob("cache/**/*")) == before
+
+
+def test_a_terminal_that_knows_only_ascii(tmp_path, model_folder):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    code, output = finish(start(tmp_path, "-m", f"model.id={model_folder}", env=ascii_only))
+    assert code == 0 and "block 3" in output and "Open:" in output, output

@@ -91,7 +91,7 @@ def _encoding_of(path: Path, head: bytes, given: str | None, warn: Callable[[str
     encoding = codecs.lookup(given or _wide_encoding(head) or "utf-8").name
     if b"\0" in head and not encoding.startswith(("utf-16", "utf-32")):
         raise EffdimError(
-            f"{path} is a binary file, not text.\n"
+            f"{path} holds NUL bytes, so it is taken for a binary file.\n"
             "If it is UTF-16 without a byte-order mark, add dataset.encoding=utf-16-le."
         )
     if not encoding.startswith("utf") and not head.isascii() and _is_utf8(head):

@@ -19,6 +19,9 @@ Facets = list[tuple[str, list[int]]]
 
 
 def save_paper_figures(runs: list[Run], dims: list[Dimension], folder: Path) -> None:
+    for kind in ("profiles_", "heatmap_", "functional"):  # an earlier report's would mislead
+        for path in [*folder.glob(f"{kind}*.png"), *folder.glob(f"{kind}*.pdf")]:
+            path.unlink()
     for name, figure in _figures(runs, dims):
         for suffix in ("png", "pdf"):
             save_figure(figure, folder / f"{name}.{suffix}")

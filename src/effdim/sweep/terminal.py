@@ -1,8 +1,10 @@
 """What the terminal shows. Nothing here is markup, since it quotes the user's text."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -25,13 +27,20 @@ def say(message: str, kind: str | None = None) -> None:
     text = Text(_CONTROL_CHARACTERS.sub("?", redact(message)))
     if kind:
         text = Text.assemble((f"{kind}: ", _STYLES[kind]), text)
-    Console(stderr=kind in ("error", "warning")).print(text, soft_wrap=True)
+    _console(stderr=kind in ("error", "warning")).print(text, soft_wrap=True)
+
+
+def _console(stderr: bool = False, width: int | None = None) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+        stream.reconfigure(errors="backslashreplace")  # a cluster's locale may be plain ASCII
+    return Console(stderr=stderr, width=width)
 
 
 @contextmanager
 def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
     """A bar with an estimate. Where a bar cannot be drawn, long work gets a line now and then."""
-    console = Console(stderr=True)
+    console = _console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeRemainingColumn())
     draws = live and console.is_terminal
     bar = Progress(
@@ -42,6 +51,8 @@ def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
 
     def update(stage: str, done: int, total: int) -> None:
         nonlocal last_line
+        if draws and not tasks:
+            bar.start()  # only now, so that it does not cover a download's own bar
         if stage not in tasks:
             tasks[stage] = bar.add_task(stage, completed=done)
         bar.update(tasks[stage], completed=done, total=total)
@@ -50,8 +61,6 @@ def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
             last_line = bar.get_time()
             console.print(f"{stage}: {done} of {total}, about {left:.0f} s left", highlight=False)
 
-    if draws:
-        bar.start()
     try:
         yield update
     finally:
@@ -101,4 +110,4 @@ def _print_table(columns: dict[Any, list[str]]) -> None:
     for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
     # Wide enough for any table: a narrow terminal may fold a line, but no digit is cut off.
-    Console(width=240).print(table)
+    _console(width=240).print(table)
