@@ -44,7 +44,7 @@ def run_record(
         "settings": settings,
         "model": {
             "id": checkpoint.settings.id,
-            "commit": checkpoint.commit,
+            "commit": checkpoint.location.commit,
             "fingerprint": checkpoint.fingerprint,
             "type": checkpoint.config.model_type,
             "blocks": checkpoint.blocks,

@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import load_file, save_file
-from servers import finish, free_port, start
+from servers import finish, http_server, start
 
 from effdim import EffdimError, load
 from effdim.models import network
@@ -141,11 +141,15 @@ def test_revisions_are_swept_and_recorded_without_a_hub(tmp_path, offline):
     hub = {
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "HF_HUB_OFFLINE": offline,
-        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
     }
     arguments = ["-m", "model.id=lab/tiny", "model.revision=step0,step1000,step5"]
     arguments += ["tracking.enabled=false", "hydra.sweep.dir=sweep"]
-    code, output = finish(start(tmp_path, *arguments, env=os.environ | hub))
+    asked = []
+    with http_server(lambda handler: asked.append(handler.path)) as dead:  # it only hangs up
+        code, output = finish(
+            start(tmp_path, *arguments, env=os.environ | hub | {"HF_ENDPOINT": dead})
+        )
+    assert len([path for path in asked if "lab/tiny" in path]) == (0 if offline == "1" else 3)
     assert code == 1 and "Could not fetch lab/tiny at revision step5" in output, output
     first, second = load(tmp_path / "sweep/0"), load(tmp_path / "sweep/1")
     assert [run.info["model"]["commit"] for run in (first, second)] == list(commits.values())

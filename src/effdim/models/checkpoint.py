@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError
 from transformers.models.auto import modeling_auto
 
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
 from effdim.models.fingerprint import folder_fingerprint, module_fingerprint
+from effdim.models.location import Location, locate
 from effdim.models.quiet import quiet
 from effdim.models.vocabulary import vocabulary_of
 from effdim.settings import ModelSettings
@@ -25,8 +24,7 @@ _NO_LIMIT = 10**9  # tokenizers spell "none" as a huge number
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     settings: ModelSettings
-    location: str
-    commit: str | None
+    location: Location
     fingerprint: str | None
     config: Any
     vocabulary: Vocabulary
@@ -71,18 +69,19 @@ class Checkpoint:
 
 
 def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoint:
-    location, commit = _locate(settings)
-    # The commit, not the branch: the branch may move between here and loading the weights.
-    options = {"revision": commit, "trust_remote_code": settings.trust_remote_code}
+    location = locate(settings)
     with quiet():
         try:
-            config = transformers.AutoConfig.from_pretrained(location, **options)
+            config = transformers.AutoConfig.from_pretrained(location.name, **location.options)
             if tokenizer is None:
-                tokenizer = transformers.AutoTokenizer.from_pretrained(location, **options)
+                tokenizer = transformers.AutoTokenizer.from_pretrained(
+                    location.name, **location.options
+                )
         except Exception as error:  # transformers has no common class of errors
             raise load_error(settings.id, error) from None
-        fingerprint = f"{location}@{commit}" if commit else folder_fingerprint(Path(location))
-        return _described(settings, location, commit, fingerprint, config, tokenizer)
+        name, commit = location.name, location.commit
+        fingerprint = f"{name}@{commit}" if commit else folder_fingerprint(Path(name))
+        return _described(settings, location, fingerprint, config, tokenizer)
 
 
 def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bool) -> Checkpoint:
@@ -90,7 +89,7 @@ def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bo
     fingerprint = module_fingerprint(module) if hashed else None
     with quiet():
         return _described(
-            settings, settings.id, None, fingerprint, module.config, tokenizer, module
+            settings, Location(settings.id), fingerprint, module.config, tokenizer, module
         )
 
 
@@ -108,8 +107,7 @@ def load_error(name: str, error: Exception) -> EffdimError:
 
 def _described(
     settings: ModelSettings,
-    location: str,
-    commit: str | None,
+    location: Location,
     fingerprint: str | None,
     config: Any,
     tokenizer: Any,
@@ -122,44 +120,7 @@ def _described(
         )
     vocabulary = vocabulary_of(tokenizer, settings.bos, settings.id)
     context = _context(config, tokenizer, module, settings.trust_remote_code)
-    return Checkpoint(settings, location, commit, fingerprint, config, vocabulary, context, module)
-
-
-def _locate(settings: ModelSettings) -> tuple[str, str | None]:
-    """A folder and no commit, or a hub id and the commit that its revision stands for."""
-    name, folder = settings.id, Path(settings.id).expanduser()
-    if folder.is_dir():
-        if settings.revision is not None:
-            raise EffdimError(f"{name} is a folder, which has no revisions. Drop model.revision.")
-        if (folder / "adapter_config.json").exists():
-            raise EffdimError(f"{name} holds an adapter. Merge it into its base model and save it.")
-        if not (folder / "config.json").exists():
-            raise EffdimError(
-                f"{name} has no config.json. Save a model there with save_pretrained."
-            )
-        return str(folder), None
-    try:
-        config = hf_hub_download(name, "config.json", revision=settings.revision)
-    except HFValidationError:
-        raise EffdimError(f"model.id={name} is neither a folder nor a hub id. Check it.") from None
-    except Exception as error:
-        revision = f" at revision {settings.revision}" if settings.revision else ""
-        raise EffdimError(
-            f"Could not fetch {name}{revision} from the Hugging Face hub: {_hub_cause(error)}.\n"
-            "Check the name, the network and `hf auth login`, or use model.id=path/to/a/folder."
-        ) from None
-    return name, Path(config).parent.name
-
-
-def _hub_cause(error: BaseException) -> str:
-    if isinstance(error, GatedRepoError):
-        return "its licence must be accepted first"
-    for each in (error, error.__cause__):
-        if status := getattr(getattr(each, "response", None), "status_code", None):
-            return f"the hub answered {status}"
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return "the hub is out of reach and there is no downloaded copy"
+    return Checkpoint(settings, location, fingerprint, config, vocabulary, context, module)
 
 
 def _text_config(config: Any) -> Any:

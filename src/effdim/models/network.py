@@ -106,12 +106,11 @@ def _load(checkpoint: Checkpoint, device: torch.device, head: bool) -> tuple[Any
     with quiet(), memory_errors():
         try:
             model, report = _auto_class(checkpoint, head).from_pretrained(
-                checkpoint.location,
-                revision=checkpoint.commit,
+                checkpoint.location.name,
                 dtype=getattr(torch, settings.dtype),
                 device_map=settings.device_map,
-                trust_remote_code=settings.trust_remote_code,
                 output_loading_info=True,
+                **checkpoint.location.options,
             )
         except Exception as error:
             if is_out_of_memory(error):
