@@ -8,6 +8,7 @@ import tiny
 import torch
 from safetensors.torch import load_file, save_file
 from servers import finish, http_server, start
+from transformers import AutoTokenizer
 
 from effdim import EffdimError, load
 from effdim.models import network
@@ -56,6 +57,25 @@ def test_an_incomplete_folder(folder, measure, pattern, message):
         path.unlink()
     with pytest.raises(EffdimError, match=message):
         measure(model=folder)
+
+
+def test_a_tokenizer_is_loaded_again_only_when_its_files_change(folder, measure, monkeypatch):
+    loads, load_tokenizer = [], AutoTokenizer.from_pretrained
+
+    def counted(*args, **options):
+        loads.append(args)
+        return load_tokenizer(*args, **options)
+
+    def token_ids():
+        return measure(model=folder).info["text"]["token_ids_sha256"]
+
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", counted)
+    before = token_ids()
+    assert token_ids() == before and len(loads) == 1
+    saved = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    saved["model"]["merges"] = []
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    assert token_ids() != before and len(loads) == 2
 
 
 def test_a_tokenizer_of_another_model_is_refused(measure):

@@ -1,4 +1,6 @@
+import ctypes
 import gc
+import platform
 
 import pandas as pd
 import psutil
@@ -43,25 +45,27 @@ def test_48_jobs_give_the_same_numbers_under_every_launcher(tmp_path, logged):
         pd.testing.assert_frame_equal(table, tables[0], rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs malloc_trim")
 def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, monkeypatch):
     from effdim.sweep.ledger import Sweep
 
-    # 50 MB each, and every other one overflows after it has loaded.
+    # 50 MB each, all of which a pass reads. Every other one overflows after it has loaded.
     folders = []
-    for number in range(12):
-        model = tiny.gpt2(number, vocab_size=400_000)
+    for number in range(6):
+        model = tiny.gpt2(number, n_layer=4, n_embd=512)
         model.transformer.h[0].mlp.c_proj.bias.data += number % 2 * 1e38
         folders.append(str(tiny.save(tmp_path / f"m{number}", model)))
     del model
-    sizes, record = [], Sweep.record
+    sizes, record = {}, Sweep.record
 
-    def watched(*args):
+    def watched(sweep, outcome):
         gc.collect()
-        sizes.append(psutil.Process().memory_info().rss)
-        record(*args)
+        ctypes.CDLL(None).malloc_trim(0)  # freed memory that malloc keeps swings by 100 MB
+        sizes[outcome.number] = psutil.Process().memory_info().rss
+        record(sweep, outcome)
 
     monkeypatch.setattr(Sweep, "record", watched)
-    code, output = command("-m", f"model.id={','.join(folders)}", "seed=0,1", "sample.count=2")
+    sweep = ("-m", f"model.id={','.join(folders)}", "seed=range(4)", "sample.count=2")
+    code, output = command(*sweep)
     assert code == 1 and "12 of 24 jobs finished" in output
-    third = len(sizes) // 3
-    assert max(sizes[-third:]) - max(sizes[:third]) < 50e6
+    assert sizes[19] - sizes[3] < 25e6 and sizes[23] - sizes[7] < 25e6, sizes

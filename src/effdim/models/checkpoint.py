@@ -1,6 +1,8 @@
 """Everything about a model that can be known before its weights load."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from transformers.models.auto import modeling_auto
 
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
-from effdim.models.fingerprint import folder_fingerprint, module_fingerprint
+from effdim.models.fingerprint import folder_fingerprint, folder_version, module_fingerprint
 from effdim.models.location import Location, locate
 from effdim.models.quiet import quiet
 from effdim.models.vocabulary import vocabulary_of
@@ -74,9 +76,8 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         try:
             config = transformers.AutoConfig.from_pretrained(location.name, **location.options)
             if tokenizer is None:
-                tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    location.name, **location.options
-                )
+                version = location.commit or folder_version(Path(location.name))
+                tokenizer = _tokenizer(location, version)
         except Exception as error:  # transformers has no common class of errors
             raise load_error(settings.id, error) from None
         name, commit = location.name, location.commit
@@ -103,6 +104,12 @@ def load_error(name: str, error: Exception) -> EffdimError:
         f"Could not load {name}: {first_line(error)}\n"
         "It must be a text model with its config, weights and tokenizer, as transformers saves it."
     )
+
+
+@lru_cache(maxsize=1)
+def _tokenizer(location: Location, version: Hashable) -> Any:
+    """Kept for the next job, because tokenizers 0.23 never frees an instance's word cache."""
+    return transformers.AutoTokenizer.from_pretrained(location.name, **location.options)
 
 
 def _described(

@@ -5,18 +5,25 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
+FileVersion: TypeAlias = tuple[Path, int, int, int, int]
 _MODEL_FILES = ("config.json", "*.safetensors", "*.bin", "*.index.json", "*.py")
 
 
 def folder_fingerprint(folder: Path) -> str:
     files = sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)})
     with ThreadPoolExecutor(4) as pool:
-        listing = [*zip((path.name for path in files), pool.map(_file_hash, files), strict=True)]
+        hashes = pool.map(_file_hash, map(_version, files))
+        listing = [*zip((path.name for path in files), hashes, strict=True)]
     return "sha256:" + hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+def folder_version(folder: Path) -> frozenset[FileVersion]:
+    """Changes whenever any file in the folder does, without reading one."""
+    return frozenset(_version(path) for path in folder.iterdir() if path.is_file())
 
 
 def module_fingerprint(module: Any) -> str | None:
@@ -43,13 +50,13 @@ def _is_modified(module: torch.nn.Module) -> bool:
     return hasattr(module, "peft_config")
 
 
-def _file_hash(path: Path) -> str:
+def _version(path: Path) -> FileVersion:
     status = path.stat()
     # The change time cannot be set back, unlike the modification time.
-    return _hash_once(path.resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return path.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache
-def _hash_once(path: Path, version: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
+def _file_hash(version: FileVersion) -> str:
+    with version[0].open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
