@@ -3,8 +3,6 @@
 defaults:
   - override /dataset: alice
 
-sample:
-  count: 2 # what the book fills at the largest pool
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -102,6 +102,20 @@ def test_100_runs_of_xl_size_stay_under_15_mb(run):
 
 
 @pytest.mark.slow
+def test_wide_intervals_and_many_settings_leave_the_page_readable(run, tmp_path, no_figures):
+    wide = {key: each | {"high": each["mean"] + 500} for key, each in run.series.items()}
+    run = replace(run, series=wide, info=run.info | {"notes": ["A long note. " * 20]})
+    keys = ("dataset.source", "dataset.field", "dataset.start_at", "model.revision")
+    build_report(variants(run, *(dict.fromkeys(keys, x * 60) for x in "ab")), [], tmp_path)
+    with browser_page() as browser:
+        browser.goto((tmp_path / "report.html").as_uri())
+        plot = browser.locator(".js-plotly-plot").first
+        assert plot.evaluate("plot => plot.layout.yaxis.range[0]") == 0
+        assert browser.locator("tr").last.bounding_box()["height"] < 200
+        assert browser.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+
+
+@pytest.mark.slow
 def test_the_page_in_a_browser(measure, tmp_path, no_figures):
     models = [tiny.save(tmp_path / HOSTILE), tiny.save(tmp_path / "deep", tiny.gpt2(1, n_layer=5))]
     options = {"count": 6, "ablation": "project", "layers": [1, 2]}

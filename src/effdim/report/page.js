@@ -35,7 +35,7 @@ function plot(row, traces, xTitle, yTitle, extra = {}) {
   const box = add(row, "div", { className: "plot" });
   const layout = {
     margin: { l: 60, r: 15, t: 30, b: 45 },
-    legend: { font: { size: 11 } },
+    legend: { font: { size: 11 }, title: { text: traces[0]?.meta?.key, font: { size: 11 } } },
     hovermode: "closest",
     showlegend: traces.some((trace) => trace.showlegend),
     xaxis: { title: { text: xTitle }, zeroline: false },
@@ -100,7 +100,7 @@ function curves(dim, index, condition) {
   const x = run.layers.map((layer) => (layer > run.blocks ? FINAL_NORM_DEPTH : layer / run.blocks));
   const all = [...x.keys()];
   const blocks = all.filter((i) => run.layers[i] <= run.blocks);
-  const shared = { name, legendgroup: name, showlegend: false, meta: condition };
+  const shared = { name, legendgroup: name, showlegend: false, meta: { key: dim.key } };
   const points = (chosen) => ({
     ...shared,
     x: chosen.map((i) => x[i]),
@@ -139,7 +139,11 @@ function drawProfiles(dims, chosen, runs) {
   for (const [caption, members] of facets(dims, chosen, runs)) {
     const row = facetRow(caption);
     const of = (condition) => members.flatMap((run) => curves(chosen, run, condition));
-    plot(row, [...of("real"), ...of("control")], "Relative depth", $("metric").value, { rangemode: "tozero" });
+    const lines = [...of("real"), ...of("control")];
+    // An interval over few samples can reach far below 0, where no value lies.
+    const signed = lines.some((trace) => trace.marker && trace.y.some((mean) => mean < 0));
+    const range = { rangemode: "tozero", autorangeoptions: signed ? {} : { clipmin: 0 } };
+    plot(row, lines, "Relative depth", $("metric").value, range);
     const gaps = of("gap");
     if (gaps.length) plot(row, gaps, "Relative depth", "Gap: real − control");
   }
@@ -181,7 +185,7 @@ function drawHeatMaps(dims, runs) {
 function ablationTraces(dim, index) {
   const { functional, ablation, blocks } = data.runs[index];
   const { color, name } = style(dim, index);
-  const shared = { name, legendgroup: name, hoverinfo: "text", marker: { color }, showlegend: false };
+  const shared = { name, legendgroup: name, hoverinfo: "text", marker: { color }, showlegend: false, meta: { key: dim.key } };
   const sizes = ["functional_dim", "effdim"].map((column) => ({
     ...shared,
     mode: "lines+markers",

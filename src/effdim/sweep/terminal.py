@@ -54,7 +54,7 @@ def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
         if draws and not tasks:
             bar.start()  # only now, so that it does not cover a download's own bar
         if stage not in tasks:
-            tasks[stage] = bar.add_task(stage, completed=done)
+            tasks[stage] = bar.add_task(stage, completed=done, total=total)
         bar.update(tasks[stage], completed=done, total=total)
         left = bar.tasks[tasks[stage]].time_remaining
         if not draws and left and bar.get_time() - last_line > LOG_EVERY_SECONDS:
