@@ -27,11 +27,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from effdim.corpus.settings import ControlSettings, SampleSettings
 from effdim.models.checkpoint import open_checkpoint
 from effdim.models.device import precision_set, resolve_device
 from effdim.models.network import trained_network
 from effdim.models.quiet import quiet
-from effdim.settings import ControlSettings, ModelSettings, SampleSettings, Settings
+from effdim.models.settings import ModelSettings
+from effdim.settings import Settings
 from effdim.study import run_study
 
 SHAPES = {  # blocks, width, heads

@@ -69,7 +69,10 @@ def no_weights(monkeypatch):
     """Call it, and any later use of a model's weights fails the test."""
 
     def forbid():
-        for name in ("effdim.workspace.trained_network", "effdim.measuring.untrained_network"):
+        for name in (
+            "effdim.measuring.workspace.trained_network",
+            "effdim.measuring.schedule.untrained_network",
+        ):
             monkeypatch.setattr(name, lambda *_: pytest.fail("weights were asked for"))
 
     return forbid

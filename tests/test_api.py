@@ -117,7 +117,7 @@ def test_few_samples_and_a_near_ceiling_are_pointed_out(measure):
 
 
 def test_views_that_disagree_are_pointed_out():
-    from effdim.notes import _views_disagree
+    from effdim.results.notes import _views_disagree
 
     gaps = {
         "raw": [(5, 0.01), (5, 0.01), (1, 0.9), (5, 0.01)],

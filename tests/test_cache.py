@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 import tiny
 
-from effdim.cache import Cache
+from effdim.dotted import flatten
 from effdim.models.checkpoint import open_checkpoint
-from effdim.settings import Settings, flatten
+from effdim.settings import Settings
+from effdim.storage.cache import Cache
 from effdim.study import run_study
 
 # Each changes what is measured, so it must miss the cache: the change, and what it needs to act.
@@ -179,7 +180,7 @@ def test_a_claim_excludes_others_until_it_ends(tmp_path):
 
 def test_samples_batched_together_as_on_a_gpu_give_the_same_counts(measure, tmp_path, monkeypatch):
     singly = measure(count=7)
-    monkeypatch.setattr("effdim.measuring._samples_per_batch", lambda *_: 3)
+    monkeypatch.setattr("effdim.measuring.schedule._samples_per_batch", lambda *_: 3)
     pd.testing.assert_frame_equal(
         measure(count=7, cache_dir=tmp_path).samples, singly.samples, rtol=1e-4
     )

@@ -1,7 +1,10 @@
 import pytest
 
-from effdim.names import dataset_name, layer_list, model_name, run_names
-from effdim.settings import ModelSettings, Settings
+from effdim.corpus.settings import dataset_name
+from effdim.models.settings import ModelSettings, model_name
+from effdim.results.labels import run_names
+from effdim.settings import Settings
+from effdim.wording import layer_list
 
 
 @pytest.mark.parametrize(

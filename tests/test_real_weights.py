@@ -53,8 +53,8 @@ def test_the_articles_recipe_gives_the_reference_counts(command, texts, tmp_path
 
 @pytest.mark.parametrize(("name", "windows"), [("prose", 8), ("html", 4), ("code", 4)])
 def test_the_bundled_texts_fill_their_windows(name, windows):
-    from effdim.corpus.sources import read_records
-    from effdim.settings import DatasetSettings
+    from effdim.corpus.reading.sources import read_records
+    from effdim.corpus.settings import DatasetSettings
 
     (record,) = read_records(DatasetSettings(f"bundled:{name}"), None, print)
     assert len(AutoTokenizer.from_pretrained(GPT2)("".join(record))["input_ids"]) >= 1024 * windows

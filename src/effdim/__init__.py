@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from effdim.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from effdim.api import measure
     from effdim.errors import EffdimError
     from effdim.geometry.dimension import effective_dim
     from effdim.result import Result, load
 
-__version__ = "0.1.0"
 __all__ = ["EffdimError", "Result", "effective_dim", "load", "measure"]
 
 # Imported on first use, so that `effdim --help` does not wait for torch.

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from effdim.dotted import flatten
 from effdim.errors import EffdimError, did_you_mean
 from effdim.models.checkpoint import Checkpoint, open_checkpoint, wrap_module
 from effdim.result import Result
-from effdim.settings import Settings, flatten
+from effdim.settings import Settings
 from effdim.study import run_study
 
 # A keyword is the last part of its key, apart from these.

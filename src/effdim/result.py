@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from effdim.atomic import atomic_file, write_json
 from effdim.errors import EffdimError, first_line
-from effdim.names import run_name
-from effdim.result_format import check_format
-from effdim.spreadsheet import read_csv, write_csv
+from effdim.results.labels import run_name
+from effdim.storage.atomic import atomic_file, write_json
+from effdim.storage.spreadsheet import read_csv, write_csv
+from effdim.storage.version import check_format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,16 +1,16 @@
 """The pipeline: text, windows, control, hidden states, view, spectrum, metrics, profile."""
 
-from effdim.ablation import run_ablation
-from effdim.inputs import ablation_windows, control_samples, fitted_to_model, real_samples
-from effdim.measuring import measure_condition
+from effdim.ablation.search import run_ablation
+from effdim.measuring.plan import ablation_windows, control_samples, fitted_to_model, real_samples
+from effdim.measuring.provenance import run_record
+from effdim.measuring.schedule import measure_condition
+from effdim.measuring.workspace import Progress, Workspace
 from effdim.models.checkpoint import Checkpoint
-from effdim.names import layer_names
-from effdim.notes import ceiling_warnings, notes_on
-from effdim.provenance import run_record
 from effdim.result import Result
+from effdim.results.labels import layer_names
+from effdim.results.notes import ceiling_warnings, notes_on
+from effdim.results.tables import profile_table, samples_table, sinks_table
 from effdim.settings import Settings
-from effdim.tables import profile_table, samples_table, sinks_table
-from effdim.workspace import Progress, Workspace
 
 
 def run_study(

@@ -5,16 +5,16 @@ import os
 import sys
 from pathlib import Path
 
+from effdim.console.terminal import say
 from effdim.credentials import MASK
 from effdim.errors import EffdimError
-from effdim.names import counted
+from effdim.ledger import find_outcomes
 from effdim.result import Result, load
 from effdim.settings import TrackingSettings
 from effdim.sweep.command import exit_code_of, show_link
-from effdim.sweep.ledger import find_outcomes
-from effdim.sweep.store import Store, open_store
-from effdim.sweep.terminal import say
-from effdim.sweep.tracking import RUNS, close_abandoned, in_sweep, log_report, log_result
+from effdim.tracking.runs import RUNS, close_abandoned, in_sweep, log_report, log_result
+from effdim.tracking.store import Store, open_store
+from effdim.wording import counted
 
 
 def main() -> None:

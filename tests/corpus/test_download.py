@@ -4,7 +4,7 @@ import pytest
 from servers import free_port, http_server, reply
 
 from effdim import EffdimError
-from effdim.corpus.download import download
+from effdim.corpus.reading.download import download
 
 
 def test_a_text_is_fetched_once(tmp_path, measure):
@@ -39,8 +39,8 @@ def test_a_text_is_fetched_once(tmp_path, measure):
 def test_a_failed_download_says_what_to_do_and_leaves_nothing(
     tmp_path, monkeypatch, answer, message
 ):
-    monkeypatch.setattr("effdim.corpus.download.MAX_BYTES", 1000)
-    monkeypatch.setattr("effdim.corpus.download.SILENCE_SECONDS", 1)
+    monkeypatch.setattr("effdim.corpus.reading.download.MAX_BYTES", 1000)
+    monkeypatch.setattr("effdim.corpus.reading.download.SILENCE_SECONDS", 1)
     with http_server(answer) as address, pytest.raises(EffdimError, match=message) as error:
         download(f"{address}/book.txt", tmp_path)
     assert "dataset.source=" in str(error.value)

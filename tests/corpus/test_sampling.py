@@ -4,8 +4,8 @@ import pytest
 from effdim import EffdimError
 from effdim.corpus.controls import TOKEN_CONTROLS, control_window
 from effdim.corpus.sampling import cut_samples
+from effdim.corpus.settings import DatasetSettings, SampleSettings
 from effdim.corpus.window import Vocabulary
-from effdim.settings import DatasetSettings, SampleSettings
 
 # Each number in the text is its own token, between the special tokens -1 and -2.
 NUMBERS = Vocabulary(

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from effdim import EffdimError
-from effdim.corpus.sources import read_records
+from effdim.corpus.reading.sources import read_records
+from effdim.corpus.settings import DatasetSettings
 from effdim.corpus.text import texts_to_tokenise
-from effdim.settings import DatasetSettings
 
 RECORDS = [
     "Café, then tea; no more.",
@@ -191,7 +191,7 @@ def test_what_cannot_be_read_for_sure_is_refused(tmp_path, name, content, settin
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
 def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, name):
     for module in ("decoding", "json_records"):
-        monkeypatch.setattr(f"effdim.corpus.{module}.MAX_RECORD", 100_000)
+        monkeypatch.setattr(f"effdim.corpus.reading.{module}.MAX_RECORD", 100_000)
     with pytest.raises(EffdimError, match="record of over 100,000"):
         read(written(tmp_path, name, json.dumps({"text": "x" * 500_000})))
 

@@ -174,7 +174,7 @@ def test_an_intervention_scores_as_a_plain_hook_would(family, monkeypatch):
     from effdim.models.checkpoint import wrap_module
     from effdim.models.intervention import Predictor
     from effdim.models.network import running, trained_network
-    from effdim.settings import ModelSettings
+    from effdim.models.settings import ModelSettings
 
     monkeypatch.setattr("effdim.models.intervention.CHUNK_LOGITS", 7 * tiny.VOCABULARY)
     model = build(family, AutoModelForCausalLM)

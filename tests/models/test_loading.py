@@ -14,7 +14,7 @@ from effdim import EffdimError, load
 from effdim.models import network
 from effdim.models.activations import activations_in_pieces
 from effdim.models.checkpoint import open_checkpoint
-from effdim.settings import ModelSettings
+from effdim.models.settings import ModelSettings
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 

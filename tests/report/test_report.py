@@ -7,9 +7,9 @@ import tiny
 from servers import browser_page
 
 from effdim.report.build import build_report
-from effdim.report.collect import SLIDER, summarised
-from effdim.report.comparison import comparability_warnings, dimensions
+from effdim.report.dimensions import comparability_warnings, dimensions
 from effdim.report.page import page
+from effdim.report.runs import SLIDER, summarised
 
 HOSTILE = "=cmd|'$x^$<img src=x onerror=window.ran=1><b>@DATA@"
 

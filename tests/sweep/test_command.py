@@ -11,7 +11,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import effdim
-from effdim.names import described
+from effdim.results.labels import flat_settings
 from effdim.settings import Settings
 from effdim.sweep.schema import CONF, register_schema, settings_of
 
@@ -36,9 +36,9 @@ def test_every_config_composes_and_is_named_as_its_file(option):
     settings.check()
     group, name = option.split("=")
     if group in ("dataset", "control"):
-        assert described(settings.public())[group] == name
+        assert flat_settings(settings.public())[group] == name
     if group == "model":
-        assert described(settings.public())["model"].lower().startswith(name)
+        assert flat_settings(settings.public())["model"].lower().startswith(name)
     if swept := config.hydra.sweeper.params:
         assert next(iter(swept)) == "model"
         words = OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in swept.items()])
@@ -187,7 +187,7 @@ def test_help_and_mistakes_import_neither_torch_nor_mlflow(argument, tmp_path):
 
 
 def test_every_setting_is_documented():
-    from effdim.settings import flatten
+    from effdim.dotted import flatten
 
     reference = (CONF.parent / "docs/configuration.md").read_text()
     assert [key for key in flatten(Settings().public()) if f"| `{key}` |" not in reference] == []

@@ -47,7 +47,7 @@ def test_48_jobs_give_the_same_numbers_under_every_launcher(tmp_path, logged):
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs malloc_trim")
 def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, monkeypatch):
-    from effdim.sweep.ledger import Sweep
+    from effdim.ledger import Sweep
 
     # 50 MB each, all of which a pass reads. Every other one overflows after it has loaded.
     folders = []

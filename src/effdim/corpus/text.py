@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from io import IncrementalNewlineDecoder
 from itertools import chain
 
-from effdim.corpus.sources import Record
+from effdim.corpus.reading.sources import Record
+from effdim.corpus.settings import DatasetSettings
 from effdim.errors import EffdimError
-from effdim.settings import DatasetSettings
 
 SEPARATOR = "\n\n"
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from effdim.figures import content
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import GUIDE, panels, whole_numbers
-from effdim.names import described
+from effdim.results.labels import flat_settings
 
 if TYPE_CHECKING:
     from effdim.result import Result
@@ -21,7 +21,7 @@ FLOOR = 1e-6  # nats; a log axis cannot show 0
 def ablation_figure(result: "Result") -> Figure | None:
     if result.ablation is None or result.functional is None:
         return None
-    values, needs = described(result.info["settings"]), result.functional
+    values, needs = flat_settings(result.info["settings"]), result.functional
     tolerance = values["ablation.tolerance"]
     figure, ((sizes, damage),) = panels(
         1,

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from effdim.geometry.metrics import shares
-from effdim.names import counted, described
+from effdim.results.labels import flat_settings
+from effdim.wording import counted
 
 if TYPE_CHECKING:
     from effdim.result import Result
 
 
 def heading(result: "Result") -> str:
-    values, text = described(result.info["settings"]), result.info["text"]
+    values, text = flat_settings(result.info["settings"]), result.info["text"]
     model = " ".join(filter(None, [values["model"], values["model.revision"]]))
     site = "" if values["site"] == "residual" else f" ({values['site']})"
     size = counted(values["sample.pool"], "window") + " of " if values["sample.pool"] > 1 else ""
@@ -31,7 +32,7 @@ def views_of(result: "Result") -> list[str]:
 
 
 def condition_names(result: "Result") -> dict[str, str]:
-    control = described(result.info["settings"])["control"]
+    control = flat_settings(result.info["settings"])["control"]
     return {"real": "real"} | ({} if control == "none" else {"control": control})
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from effdim.figures import content
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import GUIDE, draw_series, view_panels
-from effdim.inference import LEVEL, MIN_SAMPLES_FOR_P
+from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_P
 
 if TYPE_CHECKING:
     from effdim.result import Result

@@ -15,8 +15,8 @@ from effdim.errors import EffdimError, first_line
 from effdim.models.fingerprint import folder_fingerprint, folder_version, module_fingerprint
 from effdim.models.location import Location, locate
 from effdim.models.quiet import quiet
+from effdim.models.settings import ModelSettings
 from effdim.models.vocabulary import vocabulary_of
-from effdim.settings import ModelSettings
 
 DEFAULT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")

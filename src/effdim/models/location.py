@@ -9,7 +9,7 @@ from huggingface_hub import get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 
 from effdim.errors import EffdimError
-from effdim.settings import ModelSettings
+from effdim.models.settings import ModelSettings
 
 PROBE_SECONDS = 10
 

@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from effdim.console.terminal import say
 from effdim.errors import EffdimError
-from effdim.names import counted
 from effdim.settings import TrackingSettings
 from effdim.sweep.command import exit_code_of
-from effdim.sweep.terminal import say
+from effdim.wording import counted
 
 
 def main() -> None:
@@ -33,8 +33,8 @@ def main() -> None:
 
 def _report(options: argparse.Namespace) -> int:
     from effdim.report.build import build_report
-    from effdim.report.collect import from_folders
-    from effdim.sweep.fetch import fetch_runs
+    from effdim.report.runs import from_folders
+    from effdim.tracking.fetch import fetch_runs
 
     output = options.output or Path("outputs/reports", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
     with TemporaryDirectory() as scratch:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from effdim.atomic import write_text
-from effdim.report.collect import Failure, Run
-from effdim.report.comparison import comparability_warnings, dimensions, varying
+from effdim.report.dimensions import comparability_warnings, dimensions, varying
 from effdim.report.page import page
 from effdim.report.paper import save_paper_figures
-from effdim.spreadsheet import write_csv
+from effdim.report.runs import Failure, Run
+from effdim.storage.atomic import write_text
+from effdim.storage.spreadsheet import write_csv
 
 _ALWAYS = ("model", "dataset", "control", "threshold")
 _PROFILE = (

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from effdim.inference import LEVEL
-from effdim.names import counted
-from effdim.report.collect import Failure, Run
-from effdim.report.comparison import Dimension, varying
+from effdim.geometry.statistics import LEVEL
+from effdim.report.dimensions import Dimension, varying
+from effdim.report.runs import Failure, Run
+from effdim.wording import counted
 
 _HERE = Path(__file__).parent
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from effdim.figures.style import GUIDE, draw_series, panels, plain, save_figure, whole_numbers
-from effdim.inference import LEVEL
-from effdim.names import slug
-from effdim.report.collect import Run
-from effdim.report.comparison import Dimension, facets
+from effdim.geometry.statistics import LEVEL
+from effdim.report.dimensions import Dimension, facets
+from effdim.report.runs import Run
+from effdim.wording import slug
 
 FACETS_A_FIGURE = 4
 Facets = list[tuple[str, list[int]]]

@@ -12,17 +12,17 @@ from contextlib import ExitStack, contextmanager
 
 from hydra._internal.utils import get_args_parser
 
+from effdim.console.terminal import say
 from effdim.errors import EffdimError, first_line
-from effdim.names import counted
-from effdim.sweep.ledger import Outcome, Sweep
+from effdim.ledger import Outcome, Sweep
+from effdim.signals import Terminated, uninterrupted, unwind_on_sigterm
 from effdim.sweep.mistakes import check_syntax, explain
 from effdim.sweep.preflight import Launch, Preflight, Refused
 from effdim.sweep.secrets import moved_to_environment, scrub
-from effdim.sweep.signals import Terminated, uninterrupted, unwind_on_sigterm
-from effdim.sweep.store import Store, open_store
-from effdim.sweep.terminal import say
-from effdim.sweep.tracking import close_abandoned, in_sweep, log_report
 from effdim.sweep.workers import stop_workers
+from effdim.tracking.runs import close_abandoned, in_sweep, log_report
+from effdim.tracking.store import Store, open_store
+from effdim.wording import counted
 
 
 def exit_code_of(work: Callable[[], int]) -> int:
@@ -123,7 +123,7 @@ def _finish(launch: Launch) -> int:
     problems = [outcome.tracking_problem for outcome in finished if outcome.tracking_problem]
     if sweep.multirun:
         from effdim.report.build import build_report
-        from effdim.report.collect import from_folders
+        from effdim.report.runs import from_folders
 
         say(f"\n{len(finished)} of {counted(len(outcomes), 'job')} finished.")
         for outcome in outcomes:

@@ -12,18 +12,18 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from effdim.console.terminal import progress_bar, say, show_result
 from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
+from effdim.ledger import Outcome, read_sweep
 from effdim.settings import Settings
-from effdim.sweep.ledger import Outcome, read_sweep
+from effdim.signals import unwind_on_sigterm
 from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import settings_of
 from effdim.sweep.secrets import scrub
-from effdim.sweep.signals import unwind_on_sigterm
-from effdim.sweep.store import open_store
-from effdim.sweep.terminal import progress_bar, say, show_result
-from effdim.sweep.tracking import log_failure, log_result
 from effdim.sweep.workers import take_share
+from effdim.tracking.runs import log_failure, log_result
+from effdim.tracking.store import open_store
 
 if TYPE_CHECKING:
     from effdim.result import Result

@@ -9,8 +9,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from effdim.credentials import redact
+from effdim.dotted import flatten
 from effdim.errors import EffdimError, did_you_mean, first_line, missing_extra
-from effdim.settings import Settings, flatten
+from effdim.settings import Settings
 
 _GROUP_HINTS = {
     "model": "For any other, use model.id=owner/name or model.id=path/to/folder.",

@@ -14,15 +14,15 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from effdim.console.terminal import say
 from effdim.credentials import redact
 from effdim.errors import EffdimError
-from effdim.names import run_names
+from effdim.ledger import Sweep
+from effdim.results.labels import run_names
 from effdim.settings import Settings, TrackingSettings
-from effdim.sweep.ledger import Sweep
 from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import CONF, settings_of
-from effdim.sweep.store import StoreError, Unreachable, open_store
-from effdim.sweep.terminal import say
+from effdim.tracking.store import StoreError, Unreachable, open_store
 
 
 @dataclass
@@ -127,7 +127,7 @@ def _check_against_models(jobs: list[Settings]) -> None:
         if any(sizes) or job.ablation.kind != "none":
             doubtful[repr(job.model)].append(job)
     for group in doubtful.values():
-        from effdim.inputs import fitted_to_model
+        from effdim.measuring.plan import fitted_to_model
         from effdim.models.checkpoint import open_checkpoint
 
         try:

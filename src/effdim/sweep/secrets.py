@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from effdim.atomic import write_text
 from effdim.credentials import redact, replace_secrets
+from effdim.storage.atomic import write_text
 
 
 def moved_to_environment(argument: str) -> str:

@@ -1,0 +1,1 @@
+"""The projection experiment: how many components does the model need?"""

@@ -1,0 +1,1 @@
+"""From a source to its records: files, tables, downloads and data sets."""

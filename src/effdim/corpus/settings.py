@@ -1,0 +1,94 @@
+"""Which text to read, how to cut it, its control, and what to call it."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from effdim.checks import (
+    check_at_least,
+    check_choice,
+    check_filled,
+    check_switch,
+)
+from effdim.corpus.controls import TOKEN_CONTROLS
+from effdim.errors import EffdimError
+from effdim.geometry.views import REDUCTIONS
+
+_KNOWN_URLS = {
+    "https://www.gutenberg.org/cache/epub/11/pg11.txt": "alice",
+    "https://www.gutenberg.org/cache/epub/12/pg12.txt": "looking_glass",
+    "https://pigeonsarentreal.co.uk/": "pigeons",
+}
+
+
+@dataclass
+class DatasetSettings:
+    source: str = "bundled:prose"
+    start_at: str | None = None
+    newlines: str = "lf"
+    encoding: str | None = None
+    field: str | None = None
+    pack: bool = True
+
+    def check(self) -> None:
+        check_filled("dataset.source", self.source, "a file, folder, glob or URL")
+        check_choice("dataset.newlines", self.newlines, "lf", "keep")
+        check_switch("dataset.pack", self.pack)
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except LookupError:
+                raise EffdimError(
+                    f"dataset.encoding={self.encoding} is not a text encoding. "
+                    "Use a name such as utf-8, cp1252 or gb18030."
+                ) from None
+
+
+@dataclass
+class ControlSettings:
+    kind: str = "shuffled"
+    block_size: int | None = None
+
+    def check(self) -> None:
+        check_choice("control", self.kind, *TOKEN_CONTROLS, "untrained", "none")
+        if self.kind == "block":
+            check_at_least("control.block_size", self.block_size, 1)
+        elif self.block_size is not None:
+            raise EffdimError(
+                f"control={self.kind} has no blocks. Use control=block4 with control.block_size."
+            )
+
+
+@dataclass
+class SampleSettings:
+    count: int = 8
+    length: int | None = None
+    offset: int = 0
+    pool: int = 1
+    stride: int | None = None
+    rows: str = "all"
+
+    def check(self) -> None:
+        check_at_least("sample.count", self.count, 1)
+        check_at_least("sample.offset", self.offset, 0)
+        check_at_least("sample.pool", self.pool, 1)
+        if self.length is not None:
+            check_at_least("sample.length", self.length, 3)
+        if self.stride is not None:
+            check_at_least("sample.stride", self.stride, 1)
+        check_choice("sample.rows", self.rows, "all", *REDUCTIONS)
+        if self.rows != "all" and self.pool == 1:
+            raise EffdimError(
+                f"sample.rows={self.rows} leaves one row a window, which has no variance. "
+                "Raise sample.pool, for example to 500."
+            )
+
+
+def dataset_name(source: str) -> str:
+    if source in _KNOWN_URLS:
+        return _KNOWN_URLS[source]
+    if source.startswith(("bundled:", "hf://")):
+        return source.removeprefix("bundled:").removeprefix("hf://")
+    path = PurePath(source.split("?")[0] if "://" in source else source)
+    if wild := [at for at, part in enumerate(path.parts) if "*" in part]:
+        return "/".join(path.parts[max(wild[0] - 1, 0) :])
+    return path.name or source

@@ -1,0 +1,90 @@
+"""Display names. They come from what was measured, never from the name of a config file."""
+
+from collections import defaultdict
+from pathlib import PurePath
+from typing import Any
+
+from effdim.corpus.settings import dataset_name
+from effdim.dotted import flatten
+from effdim.models.settings import model_name
+from effdim.settings import Settings, affects_result
+from effdim.wording import as_text
+
+NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
+# The settings that `flat_settings` folds into a name.
+_NAMED = ("control.kind", "ablation.kind")
+
+
+def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """What a run measured, as flat keys: the four headline names, then the other settings."""
+    flat = flatten(settings)
+    return {
+        "model": model_name(flat["model.id"]),
+        "dataset": dataset_name(flat["dataset.source"]),
+        "control": f"{flat['control.kind']}{flat['control.block_size'] or ''}",
+        "threshold": flat["threshold"],
+        "ablation": flat["ablation.kind"],
+    } | {key: value for key, value in flat.items() if affects_result(key) and key not in _NAMED}
+
+
+def differences(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Each setting that differs between `flat_settings` runs, with its label in each."""
+    keys = dict.fromkeys(key for values in runs for key in values)
+    table = {key: [as_text(values.get(key)) for values in runs] for key in keys}
+    for name, full in NAMED_BY.items():
+        if runs:
+            table[name] = _distinguished(table[name], table[full])
+    return {key: labels for key, labels in table.items() if len(set(labels)) > 1}
+
+
+def run_names(sweep: list[dict[str, Any]]) -> list[str]:
+    """Names that lead with what tells the runs apart, since MLflow shows little of them."""
+    runs, defaults = (
+        [flat_settings(settings) for settings in sweep],
+        flat_settings(Settings().public()),
+    )
+    swept = differences(runs)
+    if "dataset" in swept:
+        swept.pop("dataset.start_at", None)
+    bare = ("model", "model.revision", "dataset", "control", "threshold", "site", "ablation")
+    names = []
+    for number, values in enumerate(runs):
+        changed = [key for key in values if values[key] != defaults.get(key)]
+        changed = [key for key in changed if key not in ("dataset.start_at", "views")]
+        labels = {
+            key: swept[key][number] if key in swept else as_text(values[key])
+            for key in ["model", *swept, "threshold", *changed]
+            if key not in (*NAMED_BY.values(), "control.block_size")
+        }
+        words = (x if key in bare else f"{key.split('.')[-1]}={x}" for key, x in labels.items())
+        names.append(" ".join(words))
+    return names
+
+
+def run_name(settings: dict[str, Any]) -> str:
+    return run_names([settings])[0]
+
+
+def layer_names(blocks: int, site: str, final_norm: bool) -> dict[int, str]:
+    names = {layer: f"block {layer}" for layer in range(1, blocks + 1)}
+    if site != "residual":
+        return names
+    return {0: "embedding"} | names | ({blocks + 1: "final norm"} if final_norm else {})
+
+
+def _distinguished(names: list[str], full: list[str]) -> list[str]:
+    """Short names, lengthened where one stands for several things."""
+    meanings: dict[str, set[str]] = defaultdict(set)
+    for name, whole in zip(names, full, strict=True):
+        meanings[name].add(whole)
+    return [
+        name if len(meanings[name]) == 1 else _unique_tail(whole, meanings[name])
+        for name, whole in zip(names, full, strict=True)
+    ]
+
+
+def _unique_tail(path: str, among: set[str]) -> str:
+    for size in range(2, len(PurePath(path).parts)):
+        if len({PurePath(each).parts[-size:] for each in among}) == len(among):
+            return "/".join(PurePath(path).parts[-size:])
+    return path

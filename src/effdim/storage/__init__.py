@@ -1,0 +1,1 @@
+"""Files: atomic writes, the cache, CSV and the format version."""

@@ -1,0 +1,1 @@
+"""Logging runs to MLflow and fetching them back. The only part that knows MLflow."""

@@ -1,0 +1,35 @@
+"""Numbers, lists and values as messages and labels spell them."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+
+def as_text(value: Any) -> str:
+    """A setting's value as it is typed on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_text, value))}]"
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
+
+
+def layer_list(layers: Iterable[int]) -> str:
+    """'layer 3', or 'layers 3–9, 12'."""
+    ordered = sorted(layers)
+    spans = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [layer for _, layer in pairs]
+        spans.append(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]))
+    return f"layer{'s' if len(ordered) > 1 else ''} {', '.join(spans)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text)
