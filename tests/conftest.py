@@ -70,8 +70,8 @@ def no_weights(monkeypatch):
 
     def forbid():
         for name in (
-            "effdim.measuring.workspace.trained_network",
-            "effdim.measuring.schedule.untrained_network",
+            "effdim.study.trained_network",
+            "effdim.measuring.plan.untrained_network",
         ):
             monkeypatch.setattr(name, lambda *_: pytest.fail("weights were asked for"))
 

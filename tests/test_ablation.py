@@ -82,7 +82,7 @@ def test_the_damage_is_that_of_a_plain_projection(measure, monkeypatch, keep_log
 @pytest.mark.parametrize("needed", [0, 1, 12, 13, 500, 767, 768])
 def test_the_search_is_exact_to_its_resolution_and_frugal(needed):
     tried = []
-    found = smallest_within(search_grid(768), lambda k: tried.append(k) or k >= needed)
+    found = smallest_within(search_grid(768), lambda k: tried.append(k) or needed - k, 0.5)
     assert needed <= found < needed + 12 and len(tried) <= 7
 
 

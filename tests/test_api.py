@@ -116,23 +116,21 @@ def test_few_samples_and_a_near_ceiling_are_pointed_out(measure):
     assert enough.profile["p_adjusted"].notna().any() and not enough.info["warnings"]
 
 
-def test_views_that_disagree_are_pointed_out():
-    from effdim.results.notes import _views_disagree
+def test_views_that_disagree_are_pointed_out_but_not_about_a_gap_of_zero():
+    from effdim.results.notes import profile_notes
 
-    gaps = {
-        "raw": [(5, 0.01), (5, 0.01), (1, 0.9), (5, 0.01)],
-        "no_sinks": [(-1, 0.9), (1, 0.9), (-1, 0.9), (4, 0.01)],
+    gaps = {  # mean, half of the interval, p
+        "raw": [(5, 1, 0.01), (5, 1, 0.01), (1, 2, 0.9), (5, 1, 0.01), (5, 1, 0.01)],
+        "no_sinks": [(-3, 2, 0.2), (1, 2, 0.9), (-1, 2, 0.9), (4, 1, 0.01), (-0.1, 7, 0.9)],
     }
     rows = [
-        ("gap", "effdim", view, layer, *gap)
+        ("gap", "effdim", view, layer, mean, mean - half, mean + half, p)
         for view in gaps
-        for layer, gap in enumerate(gaps[view])
+        for layer, (mean, half, p) in enumerate(gaps[view])
     ]
-    profile = pd.DataFrame(
-        rows, columns=["condition", "metric", "view", "layer", "mean", "p_adjusted"]
-    )
-    opposed, fades = _views_disagree(profile)
-    assert "sign of the gap in layer 0." in opposed and "not in no_sinks in layer 1." in fades
+    columns = ["condition", "metric", "view", "layer", "mean", "low", "high", "p_adjusted"]
+    opposed, fades = profile_notes(pd.DataFrame(rows, columns=columns), 8)
+    assert "sign of the gap in layer 0." in opposed and "not in no_sinks in layers 1, 4." in fades
 
 
 def test_a_saved_result_loads_equal_and_tokens_stay_text(measure, tmp_path, no_figures):

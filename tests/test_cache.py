@@ -9,6 +9,7 @@ import tiny
 
 from effdim.dotted import flatten
 from effdim.models.checkpoint import open_checkpoint
+from effdim.models.settings import ModelSettings
 from effdim.settings import Settings
 from effdim.storage.cache import Cache
 from effdim.study import run_study
@@ -18,7 +19,6 @@ CHANGES = {
     "model.id": ("other", {}),
     "model.dtype": ("bfloat16", {}),
     "model.bos": ("always", {}),
-    "model.tf32": (True, {}),
     "dataset.source": ("bundled:code", {}),
     "dataset.start_at": ("the", {}),
     "dataset.newlines": ("keep", {"dataset.source": "text.txt"}),
@@ -50,6 +50,7 @@ HARMLESS = {
     "model.trust_remote_code": "a permission; the code itself is in the fingerprint",
     "model.device_map": "placement",
     "device": "placement",
+    "model.tf32": "in the key on a GPU alone, which has a test of its own",
     **dict.fromkeys(["cache.dir", "cache.enabled"], "storage"),
     **{f"tracking.{key}": "storage" for key in ("uri", "experiment", "enabled", "reuse")},
 }
@@ -144,7 +145,8 @@ def test_a_loaded_model_is_keyed_on_its_weights_and_not_cached_with_hooks(measur
 
 def test_damaged_entries_are_recomputed(measure, tmp_path):
     cold = measure(cache_dir=tmp_path, views=["raw"])
-    first, second, third, fourth = sorted(entries(tmp_path))
+    spectra = [path for path in entries(tmp_path) if b"values.npy" in path.read_bytes()]
+    first, second, third, fourth = sorted(spectra)
     first.write_bytes(first.read_bytes()[:300])
     flipped = bytearray(second.read_bytes())
     flipped[1000] ^= 1
@@ -184,3 +186,23 @@ def test_samples_batched_together_as_on_a_gpu_give_the_same_counts(measure, tmp_
     pd.testing.assert_frame_equal(
         measure(count=7, cache_dir=tmp_path).samples, singly.samples, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize(("device", "matters"), [("cpu", False), ("cuda", True)])
+def test_tf32_is_in_the_key_where_it_acts(model_folder, monkeypatch, device, matters):
+    from effdim.measuring.keys import model_key
+
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    checkpoint = open_checkpoint(ModelSettings(str(model_folder)))
+    off, on = (
+        model_key(checkpoint, Settings(ModelSettings(tf32=tf32), device=device))
+        for tf32 in (False, True)
+    )
+    assert (off != on) == matters
+
+
+def test_switching_a_quantity_off_recomputes_nothing(measure, tmp_path, no_weights):
+    plain = measure()
+    measure(twonn=True, cache_dir=tmp_path)
+    no_weights()
+    assert_same_tables(measure(cache_dir=tmp_path), plain)

@@ -28,7 +28,7 @@ def test_a_source_is_named_by_what_identifies_it():
 
 def test_jobs_that_differ_have_names_that_differ():
     jobs = [
-        Settings(ModelSettings(f"../{run}/ckpt/final"), views=views).public()
+        Settings(ModelSettings(f"../{run}/ckpt/final"), views=views)
         for run, views in [("a", ["raw"]), ("b", ["raw"]), ("b", ["unit_rows"])]
     ]
     assert run_names(jobs) == [

@@ -53,7 +53,7 @@ def measure(
     else:
         checkpoint = _loaded(model, tokenizer, chosen, settings)
     result = run_study(chosen, checkpoint, texts)
-    for message in result.info["warnings"]:
+    for message in result.record.warnings:
         warnings.warn(message, stacklevel=2)
     return result
 

@@ -5,8 +5,10 @@ import sys
 import hydra
 from omegaconf import DictConfig
 
-from effdim.sweep.command import exit_code_of, run_app
+from effdim.console.ending import exit_code_of
+from effdim.sweep.command import run_app
 from effdim.sweep.job import run_job
+from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import CONF, register_schema
 
 
@@ -17,7 +19,7 @@ def app(config: DictConfig) -> None:
 
 def main() -> None:
     register_schema()
-    sys.exit(exit_code_of(lambda: run_app(app)))
+    sys.exit(exit_code_of(lambda: run_app(app), explain))
 
 
 if __name__ == "__main__":

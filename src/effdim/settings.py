@@ -1,8 +1,9 @@
 """Every setting, with its check. Hydra's schema and the Python API both use these classes."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from effdim.checks import (
@@ -14,6 +15,7 @@ from effdim.checks import (
 )
 from effdim.corpus.settings import ControlSettings, DatasetSettings, SampleSettings
 from effdim.credentials import redact
+from effdim.dotted import flatten
 from effdim.errors import EffdimError, require_extra
 from effdim.geometry.dimension import check_threshold
 from effdim.geometry.views import VIEWS
@@ -24,6 +26,10 @@ from effdim.models.settings import ModelSettings
 class CacheSettings:
     dir: str = "outputs/cache"
     enabled: bool = True
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.dir).expanduser() if self.enabled else None
 
 
 @dataclass
@@ -120,12 +126,15 @@ class Settings:
                 "Use site=residual and sample.rows=all."
             )
 
-    def public(self) -> dict[str, Any]:
-        """The settings as plain nested values, without credentials."""
-        tree = asdict(self)
-        tree["dataset"]["source"] = redact(self.dataset.source)
-        tree["tracking"]["uri"] = self.tracking.uri and redact(self.tracking.uri)
-        return tree
+    def redacted(self) -> "Settings":
+        """The settings without credentials."""
+        dataset = replace(self.dataset, source=redact(self.dataset.source))
+        tracking = replace(self.tracking, uri=self.tracking.uri and redact(self.tracking.uri))
+        return replace(self, dataset=dataset, tracking=tracking)
+
+    def flat(self) -> dict[str, Any]:
+        """By their dotted keys, without credentials."""
+        return flatten(asdict(self.redacted()))
 
 
 def affects_result(key: str) -> bool:

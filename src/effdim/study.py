@@ -1,55 +1,78 @@
-"""The pipeline: text, windows, control, hidden states, view, spectrum, metrics, profile."""
+"""The pipeline: text, windows, control, hidden states, view, quantities, tables."""
+
+from collections.abc import Callable
+from functools import cache, partial
 
 from effdim.ablation.search import run_ablation
-from effdim.measuring.plan import ablation_windows, control_samples, fitted_to_model, real_samples
-from effdim.measuring.provenance import run_record
+from effdim.measuring.assembly import Subject, assemble
+from effdim.measuring.journal import Journal
+from effdim.measuring.plan import Plan, prepare
+from effdim.measuring.provenance import inputs_of, model_record, text_record
 from effdim.measuring.schedule import measure_condition
-from effdim.measuring.workspace import Progress, Workspace
+from effdim.messages import Progress, Warn, no_progress
 from effdim.models.checkpoint import Checkpoint
+from effdim.models.network import Network, trained_network
 from effdim.result import Result
-from effdim.results.labels import layer_names
-from effdim.results.notes import ceiling_warnings, notes_on
-from effdim.results.tables import profile_table, samples_table, sinks_table
+from effdim.results.layers import model_layers
 from effdim.settings import Settings
+from effdim.storage.cache import Cache
 
 
 def run_study(
     settings: Settings,
     checkpoint: Checkpoint,
     texts: list[str] | None = None,
-    progress: Progress | None = None,
+    progress: Progress = no_progress,
 ) -> Result:
     """One run. `texts` stands in for `dataset.source`, a string a record."""
-    settings = fitted_to_model(settings, checkpoint)
-    work = Workspace(settings, checkpoint, progress)
+    plan = prepare(settings, checkpoint, texts, progress)
+    return measure(plan, network_of(plan), progress)
 
-    # Text to windows to control. Every mistake that can show without the weights shows here.
-    with work.timed("read"):
-        held_back = ablation_windows(work, texts) if settings.ablation.kind != "none" else []
-        corpus = real_samples(work, texts)
-        conditions = {"real": corpus.samples}
-        if settings.control.kind != "none":
-            conditions["control"] = control_samples(work, corpus.samples)
 
-    # Hidden states to views to spectra, through the cache.
-    measurements = {name: measure_condition(work, name, each) for name, each in conditions.items()}
-    ablation, functional = run_ablation(work, held_back) if held_back else (None, None)
+def network_of(plan: Plan) -> Callable[[], Network]:
+    """Loads the trained model on first need, so that a warm run loads no weights."""
+    head = plan.settings.ablation.kind != "none"
+    return cache(partial(trained_network, plan.checkpoint, plan.settings.device, head))
 
-    # Metrics to profile.
-    first = measurements["real"][0][settings.views[0]]
-    blocks = checkpoint.blocks
-    layers = layer_names(blocks, settings.site, final_norm=len(first.spectrum) == blocks + 2)
-    table = samples_table(measurements, conditions, settings.views, layers, settings.threshold)
-    profile = profile_table(table)
-    sinks = sinks_table(measurements, checkpoint.vocabulary.decode)
-    work.warnings += ceiling_warnings(table)
-    notes = notes_on(measurements, table, profile, sinks, settings.sample.rows)
 
-    spectra = {
-        f"{condition}/{view}/{number}": sample[view].spectrum
-        for condition, measured in measurements.items()
-        for view in settings.views
-        for number, sample in enumerate(measured)
-    }
-    info = run_record(work, corpus, conditions, held_back, int(first.width), notes)
-    return Result(table, profile, sinks, spectra, info, ablation, functional)
+def measure(plan: Plan, network: Callable[[], Network], progress: Progress = no_progress) -> Result:
+    """A plan can be measured many times, as a training loop does."""
+    settings, journal = plan.settings, Journal(progress, list(plan.warnings))
+    journal.seconds["read"] = plan.seconds
+    store = _cache_for(plan, journal.warn)
+
+    # Hidden states to views to quantities, through the cache.
+    measured = {}
+    for condition in plan.conditions:
+        load = partial(_loaded, condition.weights.build or network, journal)
+        measured[condition.name] = measure_condition(condition, load, settings, store, journal)
+    analyses = {}
+    if plan.ablation_windows:
+        analyses = run_ablation(plan, partial(_loaded, network, journal), store, journal)
+
+    # Quantities to tables.
+    spectrum = measured["real"].samples[0][settings.views[0]]["spectrum"]
+    subject = Subject(
+        model=model_record(plan, int(spectrum["width"])),
+        text=text_record(plan),
+        layers=model_layers(plan.checkpoint.blocks, settings.site, len(spectrum["values"])),
+        inputs=inputs_of(plan),
+        spell=cache(plan.checkpoint.vocabulary.spell),
+    )
+    measurements = {name: each.samples for name, each in measured.items()}
+    return Result(**assemble(settings, subject, measurements, analyses, journal))
+
+
+def _loaded(load: Callable[[], Network], journal: Journal) -> Network:
+    with journal.timed("load"):
+        network = load()
+    journal.device = str(network.device)
+    return network
+
+
+def _cache_for(plan: Plan, warn: Warn) -> Cache:
+    folder = plan.settings.cache.folder
+    if folder and plan.checkpoint.fingerprint is None:
+        warn("The cache is not used: the model has hooks, adapters or offloaded weights.")
+        folder = None
+    return Cache(folder, warn)

@@ -5,13 +5,13 @@ import os
 import sys
 from pathlib import Path
 
+from effdim.console.ending import exit_code_of
 from effdim.console.terminal import say
 from effdim.credentials import MASK
 from effdim.errors import EffdimError
 from effdim.ledger import find_outcomes
 from effdim.result import Result, load
 from effdim.settings import TrackingSettings
-from effdim.sweep.command import exit_code_of, show_link
 from effdim.tracking.runs import RUNS, close_abandoned, in_sweep, log_report, log_result
 from effdim.tracking.store import Store, open_store
 from effdim.wording import counted
@@ -50,19 +50,19 @@ def _upload(folders: list[Path], uri: str | None, experiment: str | None) -> int
             log_report(stores[place], sweep)
     say(f"MLflow has {counted(len(finished), 'run')} from there.")
     for store in stores.values():
-        show_link(store, in_sweep(next(iter(sweeps))[1]) if len(sweeps) == 1 else RUNS)
+        say(store.directions(in_sweep(next(iter(sweeps))[1]) if len(sweeps) == 1 else RUNS))
     return 0
 
 
 def _destination(result: Result, uri: str | None, experiment: str | None) -> tuple[str | None, str]:
-    own = result.info["settings"]["tracking"]
-    if uri is None and MASK not in (own["uri"] or ""):
-        uri = own["uri"]
+    own = result.settings.tracking
+    if uri is None and MASK not in (own.uri or ""):
+        uri = own.uri
     elif uri is None and "MLFLOW_TRACKING_URI" not in os.environ:
         raise EffdimError(
-            f"The credentials for {own['uri']} were not stored. Give the whole address with --uri."
+            f"The credentials for {own.uri} were not stored. Give the whole address with --uri."
         )
-    return uri, experiment or own["experiment"]
+    return uri, experiment or own.experiment
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ def test_ordered_settings_are_in_numeric_order(run, key, given, ordered):
 def test_runs_that_share_a_name_are_told_apart(run):
     finals = variants(run, *({"model": "final", "model.id": f"/x/{n}/final"} for n in "ab"))
     assert dimensions(finals)[0].levels == ["a/final", "b/final"]
-    retrained = replace(run, info=run.info | {"model": run.info["model"] | {"fingerprint": "new"}})
+    retrained = replace(
+        run, record=replace(run.record, model=replace(run.record.model, fingerprint="new"))
+    )
     assert [dim.key for dim in dimensions([run, retrained])] == ["weights"]
 
 
@@ -104,7 +106,7 @@ def test_100_runs_of_xl_size_stay_under_15_mb(run):
 @pytest.mark.slow
 def test_wide_intervals_and_many_settings_leave_the_page_readable(run, tmp_path, no_figures):
     wide = {key: each | {"high": each["mean"] + 500} for key, each in run.series.items()}
-    run = replace(run, series=wide, info=run.info | {"notes": ["A long note. " * 20]})
+    run = replace(run, series=wide, record=replace(run.record, notes=["A long note. " * 20]))
     keys = ("dataset.source", "dataset.field", "dataset.start_at", "model.revision")
     build_report(variants(run, *(dict.fromkeys(keys, x * 60) for x in "ab")), [], tmp_path)
     with browser_page() as browser:

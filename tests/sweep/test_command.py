@@ -36,9 +36,9 @@ def test_every_config_composes_and_is_named_as_its_file(option):
     settings.check()
     group, name = option.split("=")
     if group in ("dataset", "control"):
-        assert flat_settings(settings.public())[group] == name
+        assert flat_settings(settings)[group] == name
     if group == "model":
-        assert flat_settings(settings.public())["model"].lower().startswith(name)
+        assert flat_settings(settings)["model"].lower().startswith(name)
     if swept := config.hydra.sweeper.params:
         assert next(iter(swept)) == "model"
         words = OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in swept.items()])
@@ -187,10 +187,9 @@ def test_help_and_mistakes_import_neither_torch_nor_mlflow(argument, tmp_path):
 
 
 def test_every_setting_is_documented():
-    from effdim.dotted import flatten
 
     reference = (CONF.parent / "docs/configuration.md").read_text()
-    assert [key for key in flatten(Settings().public()) if f"| `{key}` |" not in reference] == []
+    assert [key for key in Settings().flat() if f"| `{key}` |" not in reference] == []
 
 
 @pytest.mark.parametrize(

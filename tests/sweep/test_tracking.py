@@ -4,12 +4,18 @@ import socket
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pytest
+import tiny
+import torch
+from pages import page_data
 from servers import free_port
 
 import effdim
 from effdim.credentials import redact
+from effdim.measuring.quantities import QUANTITIES
+from effdim.measuring.quantity import Quantity, each_view
 from effdim.sweep.workers import spread
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -195,4 +201,35 @@ def test_workers_are_spread_over_gpus_unless_one_is_named():
         "cuda:1",
         "cpu",
         "auto",
+    )
+
+
+def test_a_quantity_from_outside_is_one_class_and_one_entry(sweep, logged, tmp_path, monkeypatch):
+    class MeanNorm:
+        def __init__(self, view, task):
+            self.view, self.norms = view, []
+
+        def update(self, rows):
+            self.norms.append(np.linalg.norm(rows.in_view(self.view), axis=-1))
+
+        def finish(self):
+            return {"mean_norm": np.hstack(self.norms).mean(-1)}
+
+    sweep()
+    monkeypatch.setitem(QUANTITIES, "mean_norm", Quantity(each_view(MeanNorm)))
+    assert sweep("hydra.sweep.dir=s")[0] == 0
+
+    ids = torch.tensor(tiny.tokenizer()(tiny.PROSE)["input_ids"][:128]).view(2, 64)
+    states = tiny.gpt2()(ids, output_hidden_states=True).hidden_states[2][:, 1:]
+    expected = pytest.approx(states.norm(dim=-1).mean().item())
+    chosen = "condition == 'real' and view == 'no_sinks' and layer == 2"
+    samples = effdim.load("s/0").samples
+    assert (
+        list(samples)[-1] == "mean_norm" and samples.query(chosen)["mean_norm"].mean() == expected
+    )
+    report = pd.read_csv("s/results.csv").query(f"{chosen} and metric == 'mean_norm'")
+    assert report["mean"].item() == expected and "mean_norm" in page_data("s")["metrics"]
+    client, (_, new) = logged(tmp_path)  # not mistaken for the run without it
+    assert (
+        client.get_metric_history(new.info.run_id, "mean_norm/no_sinks/real")[2].value == expected
     )

@@ -6,13 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from effdim.ablation.basis import Basis
 from effdim.corpus.window import Window
-from effdim.errors import EffdimError
-from effdim.geometry.arrays import as_float64, precision
-from effdim.geometry.moments import Moments, scatter_of
-from effdim.geometry.sinks import find_sinks
-from effdim.geometry.spectrum import scatter_spectrum
-from effdim.models.capture import capture
+from effdim.measuring.forward import rows_of
 from effdim.models.intervention import Predictor
 from effdim.models.network import Network, running
 from effdim.storage.cache import Entry
@@ -30,20 +26,16 @@ class Projector:
         tf32: bool,
     ) -> None:
         self._network, self._tf32 = network, tf32
-        self._moments = {layer: Moments() for layer in layers}
         self._directions = lru_cache(maxsize=2)(self._find_directions)
         with running(network.model, tf32):
             self._predictor = Predictor(network)
-            for index, states in capture(network, fit, "residual"):
-                ordinary = np.flatnonzero(~find_sinks(states.norms, fit[index].special).mask)
-                self._eps = precision(states.stack)
-                for layer, moments in self._moments.items():
-                    moments.update(as_float64(states.stack[layer, ordinary.tolist()])[None])
-            if self._moments[layers[0]].count < 2:
-                raise EffdimError("Too few tokens to fit a basis. Raise ablation.fit_windows.")
+            basis = Basis(layers)
+            for rows in rows_of(network, fit, "residual"):
+                basis.update(rows)
+            self._basis = basis.finish()
             self._sinks = {
-                index: torch.from_numpy(find_sinks(states.norms, held_out[index].special).mask)
-                for index, states in capture(network, held_out, "residual")
+                rows.window: torch.from_numpy(rows.sinks)
+                for rows in rows_of(network, held_out, "residual")
             }
             keep = sum(map(len, held_out)) * self._predictor.vocabulary_size <= KEPT_LOGITS
             self._intact = [
@@ -52,7 +44,7 @@ class Projector:
             ]
 
     def basis(self, layer: int) -> Entry:
-        spectrum = scatter_spectrum(scatter_of([self._moments[layer]]), self._eps)[0]
+        spectrum = self._basis[f"{layer}/spectrum"]
         return {"spectrum": spectrum, "width": np.array(self._network.anatomy.width)}
 
     def damage(self, layer: int, k: int, seed: int | None) -> Entry:
@@ -69,8 +61,7 @@ class Projector:
 
     def _find_directions(self, layer: int, seed: int | None) -> tuple[Tensor, Tensor]:
         """The layer's mean, and an orthonormal basis as columns, the first to keep first."""
-        scatter = scatter_of([self._moments[layer]])
-        mean, matrix = torch.as_tensor(scatter.mean[0]), torch.as_tensor(scatter.matrix[0])
+        mean, matrix = (torch.from_numpy(self._basis[f"{layer}/{x}"]) for x in ("mean", "scatter"))
         if seed is None:
             return mean, torch.linalg.eigh(matrix).eigenvectors.flip(-1)
         gaussian = np.random.default_rng([seed, layer]).standard_normal(matrix.shape)

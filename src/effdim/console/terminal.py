@@ -2,20 +2,18 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from effdim import messages
 from effdim.credentials import redact
-
-if TYPE_CHECKING:
-    from effdim.result import Result
 
 _STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -38,7 +36,7 @@ def _console(stderr: bool = False, width: int | None = None) -> Console:
 
 
 @contextmanager
-def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(live: bool) -> Iterator[messages.Progress]:
     """A bar with an estimate. Where a bar cannot be drawn, long work gets a line now and then."""
     console = _console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeRemainingColumn())
@@ -49,7 +47,7 @@ def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
     tasks: dict[str, TaskID] = {}
     last_line = bar.get_time()
 
-    def update(stage: str, done: int, total: int) -> None:
+    def update(stage: str, done: int, total: int | None) -> None:
         nonlocal last_line
         if draws and not tasks:
             bar.start()  # only now, so that it does not cover a download's own bar
@@ -68,46 +66,11 @@ def progress_bar(live: bool) -> Iterator[Callable[[str, int, int], None]]:
             bar.stop()
 
 
-def show_result(result: "Result") -> None:
-    from effdim.figures import content
-
-    say(f"{content.heading(result)}; effdim at {content.threshold_of(result):g}")
-    names = content.condition_names(result)
-    names |= {"gap": "gap"} if "control" in names else {}
-    views = content.views_of(result)
-    for start in range(0, len(views), 2):  # two views fit 80 columns
-        columns = {"layer": list(content.series(result, "real", views[0])["layer_name"])}
-        for view in views[start : start + 2]:
-            for condition, name in names.items():
-                rows = content.series(result, condition, view).to_dict("records")
-                columns[f"{view}\n{name}"] = [_cell(row) for row in rows]
-        _print_table(columns)
-    if result.info["text"]["samples"] > 1:
-        starred = "; * p < 0.05, corrected across layers" if "gap" in names else ""
-        say(f"± 95% interval over samples{starred}")
-    if result.functional is not None:
-        say("Components that the model needs, beside the effdim of the same pooled basis")
-        _print_table({name: list(map(str, cells)) for name, cells in result.functional.items()})
-    for kind in ("warning", "note"):
-        for message in result.info[f"{kind}s"]:
-            say(message, kind)
-
-
-def _cell(row: dict[Any, Any]) -> str:
-    from effdim.geometry.statistics import LEVEL
-
-    half = row["high"] - row["mean"]
-    text = f"{round(row['mean']):{'+' if row['condition'] == 'gap' else ''}d}"
-    if half > 0:
-        text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
-    return text + "*" * (row["p_adjusted"] < LEVEL)
-
-
-def _print_table(columns: dict[Any, list[str]]) -> None:
+def print_table(columns: dict[Any, list[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for name in columns:
         table.add_column(Text(name), justify="left" if name == "layer" else "right", no_wrap=True)
     for row in zip(*columns.values(), strict=True):
-        table.add_row(*row)
+        table.add_row(*map(Text, row))
     # Wide enough for any table: a narrow terminal may fold a line, but no digit is cut off.
     _console(width=240).print(table)

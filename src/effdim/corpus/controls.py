@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,4 +50,9 @@ def control_window(
     # Seeded by the window itself, so that neither its place nor the other windows matter.
     digest = hashlib.sha256(window.body.astype("<i8").tobytes()).digest()
     rng = np.random.default_rng([seed, int.from_bytes(digest)])
-    return window.with_body(TOKEN_CONTROLS[kind](window.body, Draw(rng, ordinary, block_size)))
+    ids = window.ids.copy()
+    # Tokens that count stay among themselves, so that both conditions count the same ones.
+    for group in (window.counted & ~window.special, ~window.counted & ~window.special):
+        if group.any():
+            ids[group] = TOKEN_CONTROLS[kind](ids[group], Draw(rng, ordinary, block_size))
+    return replace(window, ids=ids)

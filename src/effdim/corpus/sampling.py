@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from effdim.corpus.reading.sources import Record, Warn
+from effdim.corpus.reading.sources import Record
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
 from effdim.corpus.text import texts_to_tokenise
 from effdim.corpus.tokens import pieces_of, token_stream
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
+from effdim.messages import Warn
 from effdim.wording import counted
 
 MIN_RECORD_TOKENS = 8  # below this, a window's median norm can be a sink's

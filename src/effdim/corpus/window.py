@@ -1,7 +1,7 @@
 """A window, and what the corpus needs to know of a tokenizer to make one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -9,25 +9,20 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """One token sequence: the text's tokens, between the special tokens that were added."""
+    """One token sequence, with a mask each for its special tokens and for those that count."""
 
-    prefix: tuple[int, ...]
-    body: np.ndarray
-    suffix: tuple[int, ...]
+    ids: np.ndarray
+    special: np.ndarray
+    counted: np.ndarray
+    record: int | None = None  # its number in the source, if the window is one record
 
     def __len__(self) -> int:
-        return len(self.prefix) + len(self.body) + len(self.suffix)
+        return len(self.ids)
 
     @property
-    def ids(self) -> np.ndarray:
-        return np.concatenate([self.prefix, self.body, self.suffix]).astype("<i8")
-
-    @property
-    def special(self) -> np.ndarray:
-        return np.repeat([True, False, True], [len(self.prefix), len(self.body), len(self.suffix)])
-
-    def with_body(self, body: np.ndarray) -> "Window":
-        return replace(self, body=body)
+    def body(self) -> np.ndarray:
+        """The text's own tokens."""
+        return self.ids[~self.special]
 
 
 Sample: TypeAlias = list[Window]
@@ -42,5 +37,11 @@ class Vocabulary:
     ordinary: np.ndarray  # the ids that are not special, in order
     unknown: int | None
 
-    def window(self, body: list[int]) -> Window:
-        return Window(self.prefix, np.array(body, dtype=np.int32), self.suffix)
+    def spell(self, token: int) -> str:
+        return self.decode([token]).replace("\0", "␀")  # CSV readers stop at a NUL
+
+    def window(self, body: list[int], record: int | None = None) -> Window:
+        ids = np.array([*self.prefix, *body, *self.suffix], "<i8")
+        special = np.ones(len(ids), bool)
+        special[len(self.prefix) : len(self.prefix) + len(body)] = False
+        return Window(ids, special, np.ones(len(ids), bool), record)

@@ -1,7 +1,6 @@
 """A run's figures, a figure a file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from effdim.figures.ablation import ablation_figure
 from effdim.figures.cumulative import cumulative_figure
@@ -10,9 +9,7 @@ from effdim.figures.profile import profile_figure
 from effdim.figures.scree import scree_figure
 from effdim.figures.spectrum_map import spectrum_map_figure
 from effdim.figures.style import save_figure
-
-if TYPE_CHECKING:
-    from effdim.result import Result
+from effdim.results.data import RunData
 
 # Each returns None where the run has nothing for it to show.
 FIGURES = {
@@ -25,10 +22,10 @@ FIGURES = {
 }
 
 
-def save_figures(result: "Result", folder: Path) -> None:
+def save_figures(run: RunData, folder: Path) -> None:
     for name, draw in FIGURES.items():
         path = folder / f"{name}.png"
-        if figure := draw(result):
+        if figure := draw(run):
             save_figure(figure, path)
         else:
             path.unlink(missing_ok=True)

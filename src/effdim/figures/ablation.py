@@ -1,27 +1,22 @@
 """How many components the model needs, and the damage from keeping fewer."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from effdim.figures import content
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import GUIDE, panels, whole_numbers
+from effdim.results.data import RunData
 from effdim.results.labels import flat_settings
-
-if TYPE_CHECKING:
-    from effdim.result import Result
 
 FLOOR = 1e-6  # nats; a log axis cannot show 0
 
 
-def ablation_figure(result: "Result") -> Figure | None:
-    if result.ablation is None or result.functional is None:
+def ablation_figure(run: RunData) -> Figure | None:
+    if run.ablation is None or run.functional is None:
         return None
-    values, needs = flat_settings(result.info["settings"]), result.functional
+    values, needs = flat_settings(run.settings), run.functional
     tolerance = values["ablation.tolerance"]
     figure, ((sizes, damage),) = panels(
         1,
@@ -30,7 +25,7 @@ def ablation_figure(result: "Result") -> Figure | None:
         f"pooled windows without sinks, damage on {values['ablation.eval_windows']} more",
     )
     functional = f"functional (KL < {tolerance:g} nats, steps of {needs['resolution'].max()})"
-    effdim = f"effdim of the same basis at {content.threshold_of(result):g}"
+    effdim = f"effdim of the same basis at {run.settings.threshold:g}"
     sizes.plot(
         needs["layer"],
         needs["functional_dim"],
@@ -40,12 +35,12 @@ def ablation_figure(result: "Result") -> Figure | None:
         label=functional,
     )
     sizes.plot(needs["layer"], needs["effdim"], "o-", color=PALETTE[0], markersize=4, label=effdim)
-    sizes.set(xlabel="Layer", ylabel="Components", ylim=(0, 1.03 * result.info["model"]["width"]))
+    sizes.set(xlabel="Layer", ylabel="Components", ylim=(0, 1.03 * run.record.model.width))
     sizes.legend(frameon=False, fontsize=9)
     whole_numbers(sizes.xaxis)
 
-    depth = ScalarMappable(Normalize(0, result.info["model"]["blocks"]), "viridis")
-    for (layer, subspace), rows in result.ablation.groupby(["layer", "subspace"]):
+    depth = ScalarMappable(Normalize(0, run.layers.blocks), "viridis")
+    for (layer, subspace), rows in run.ablation.groupby(["layer", "subspace"]):
         damage.plot(
             rows["k"],
             np.maximum(rows["kl"], FLOOR),

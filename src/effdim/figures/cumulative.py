@@ -1,31 +1,28 @@
 """Cumulative variance in every layer, coloured by depth, real beside control."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from effdim.figures import content
 from effdim.figures.style import GUIDE, panels, whole_numbers
+from effdim.results.data import RunData
+from effdim.results.labels import condition_names, heading
+from effdim.results.selection import mean_shares
 
-if TYPE_CHECKING:
-    from effdim.result import Result
 
-
-def cumulative_figure(result: "Result") -> Figure:
-    layers, views = content.layers_of(result), content.views_of(result)
-    conditions = content.condition_names(result)
-    depth = ScalarMappable(Normalize(0, result.info["model"]["blocks"]), "viridis")
+def cumulative_figure(run: RunData) -> Figure:
+    layers, views = run.layers.numbers, run.settings.views
+    conditions = condition_names(run.settings)
+    depth = ScalarMappable(Normalize(0, run.layers.blocks), "viridis")
     figure, grid = panels(
-        len(views), len(conditions), content.heading(result), sharex=True, sharey=True
+        len(views), len(conditions), heading(run.record), sharex=True, sharey=True
     )
     for view, row in zip(views, grid, strict=True):
         for (condition, name), axes in zip(conditions.items(), row, strict=True):
-            curves = content.mean_shares(result, condition, view).cumsum(1)
+            curves = mean_shares(run, condition, view).cumsum(1)
             for layer, curve in zip(layers, curves, strict=True):
-                is_norm = layer > result.info["model"]["blocks"]
+                is_norm = layer > run.layers.blocks
                 axes.plot(
                     np.arange(1, len(curve) + 1),
                     curve,
@@ -33,11 +30,11 @@ def cumulative_figure(result: "Result") -> Figure:
                     linewidth=1,
                     linestyle=":" if is_norm else "-",
                 )
-            axes.axhline(100 * content.threshold_of(result), **GUIDE)
+            axes.axhline(100 * run.settings.threshold, **GUIDE)
             axes.set(title=f"{name}, {view}", ylim=(0, 102))
         row[0].set_ylabel("Cumulative variance (%)")
     for axes in grid[-1]:
         axes.set_xlabel("Components")
-    label = "Layer (dotted: final norm)" if content.has_final_norm(result) else "Layer"
+    label = "Layer (dotted: final norm)" if run.layers.has_final_norm else "Layer"
     whole_numbers(figure.colorbar(depth, ax=grid, label=label, aspect=30).ax.yaxis)
     return figure

@@ -1,32 +1,29 @@
 """Real minus control, with the layers marked where that gap is reliable."""
 
-from typing import TYPE_CHECKING
-
 from matplotlib.figure import Figure
 
-from effdim.figures import content
 from effdim.figures.colours import PALETTE
-from effdim.figures.style import GUIDE, draw_series, view_panels
+from effdim.figures.style import GUIDE, draw_series, layer_label, view_panels
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_P
+from effdim.results.data import RunData
+from effdim.results.labels import condition_names, heading
+from effdim.results.selection import series
 
-if TYPE_CHECKING:
-    from effdim.result import Result
 
-
-def gap_figure(result: "Result") -> Figure | None:
-    control = content.condition_names(result).get("control")
+def gap_figure(run: RunData) -> Figure | None:
+    control = condition_names(run.settings).get("control")
     if control is None:
         return None
-    figure, by_view = view_panels(content.views_of(result), content.heading(result))
-    tested = result.info["text"]["samples"] >= MIN_SAMPLES_FOR_P
+    figure, by_view = view_panels(run.settings.views, heading(run.record))
+    tested = run.record.text.samples >= MIN_SAMPLES_FOR_P
     for view, axes in by_view.items():
-        rows = content.series(result, "gap", view)
+        rows = series(run, "gap", view)
         axes.axhline(0, **GUIDE)
         draw_series(
             axes,
             rows["layer"],
             rows,
-            content.has_final_norm(result),
+            run.layers.has_final_norm,
             color=PALETTE[2],
             marker="o",
             label="mean, 95% interval"
@@ -39,9 +36,9 @@ def gap_figure(result: "Result") -> Figure | None:
             axes.plot(
                 reliable["layer"], reliable["mean"], "k*", markersize=9, label=label, zorder=5
             )
-        axes.set_xlabel(content.layer_label(result))
+        axes.set_xlabel(layer_label(run.layers))
         if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            axes.set_ylabel(f"effdim at {content.threshold_of(result):g}: real − {control}")
+            axes.set_ylabel(f"effdim at {run.settings.threshold:g}: real − {control}")
     handles = next(iter(by_view.values())).get_legend_handles_labels()
     figure.legend(*handles, frameon=False, loc="outside lower center", ncols=2)
     return figure

@@ -1,28 +1,25 @@
 """Every layer's whole spectrum at a glance: layer by component, log share of variance."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from effdim.figures import content
 from effdim.figures.style import panels, whole_numbers
-
-if TYPE_CHECKING:
-    from effdim.result import Result
+from effdim.results.data import RunData
+from effdim.results.labels import condition_names, heading
+from effdim.results.selection import mean_shares, series
 
 LOWEST = -7  # smaller shares get the same colour
 
 
-def spectrum_map_figure(result: "Result") -> Figure:
-    layers, views = np.array(content.layers_of(result)), content.views_of(result)
-    conditions = content.condition_names(result)
+def spectrum_map_figure(run: RunData) -> Figure:
+    layers, views = np.array(run.layers.numbers), run.settings.views
+    conditions = condition_names(run.settings)
     figure, grid = panels(
-        len(views), len(conditions), content.heading(result), sharex=True, sharey=True
+        len(views), len(conditions), heading(run.record), sharex=True, sharey=True
     )
     for view, row in zip(views, grid, strict=True):
         for (condition, name), axes in zip(conditions.items(), row, strict=True):
-            shares = content.mean_shares(result, condition, view) / 100
+            shares = mean_shares(run, condition, view) / 100
             image = axes.imshow(
                 np.log10(np.maximum(shares, 10.0**LOWEST)).T,
                 extent=(layers[0] - 0.5, layers[-1] + 0.5, 0.5, shares.shape[1] + 0.5),
@@ -33,12 +30,12 @@ def spectrum_map_figure(result: "Result") -> Figure:
                 vmin=LOWEST,
                 vmax=0,
             )
-            effdim = content.series(result, condition, view)["mean"]
+            effdim = series(run, condition, view)["mean"]
             axes.plot(layers, effdim, "w_", markersize=8, markeredgewidth=1.5)
             axes.set_title(f"{name}, {view}")
         row[0].set_ylabel("Component (white: effdim)")
     for axes in grid[-1]:
-        axes.set_xlabel("Layer (last: final norm)" if content.has_final_norm(result) else "Layer")
+        axes.set_xlabel("Layer (last: final norm)" if run.layers.has_final_norm else "Layer")
         whole_numbers(axes.xaxis)
     figure.colorbar(image, ax=grid, label="log₁₀ share of variance", aspect=30, extend="min")
     return figure

@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 import warnings
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from effdim.figures.colours import PALETTE
+from effdim.results.layers import Layers
 from effdim.storage.atomic import atomic_file
 
 # Markers differ as well as colours, for print in grey.
@@ -35,7 +37,7 @@ def panels(rows: int, columns: int, title: str, **options: Any) -> tuple[Figure,
 
 def view_panels(views: list[str], title: str) -> tuple[Figure, dict[str, Axes]]:
     columns = len(views) if len(views) <= 3 else (len(views) + 1) // 2
-    figure, grid = panels(-(-len(views) // columns), columns, title, sharey=True)
+    figure, grid = panels(ceil(len(views) / columns), columns, title, sharey=True)
     for spare in grid.flat[len(views) :]:
         spare.remove()
     for view, axes in zip(views, grid.flat, strict=False):
@@ -49,7 +51,7 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
     x, mean, low, high = (
         np.asarray(each) for each in (x, *(series[k] for k in ("mean", "low", "high")))
     )
-    end = len(x) - detach_last
+    end = len(x) - 1 if detach_last else len(x)
     style = {"markersize": 3.5, "linewidth": 1.4} | style
     axes.plot(x[:end], mean[:end], **style)
     axes.fill_between(x[:end], low[:end], high[:end], color=style["color"], alpha=0.18, linewidth=0)
@@ -72,3 +74,7 @@ def save_figure(figure: Figure, path: Path) -> None:
     with atomic_file(path) as file, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(file, format=path.suffix[1:], dpi=DPI)
+
+
+def layer_label(layers: Layers) -> str:
+    return "Layer (detached: final norm)" if layers.has_final_norm else "Layer"

@@ -42,3 +42,10 @@ def reciprocal(values: Array) -> Array:
 
 def joined(stacks: list[Array]) -> Array:
     return stacks[0] if len(stacks) == 1 else library(stacks[0]).concatenate(stacks, axis=-2)
+
+
+def like(model: Array, values: np.ndarray) -> Array:
+    """The values in the library, the type and the place of `model`."""
+    if isinstance(model, np.ndarray):
+        return values.astype(model.dtype, copy=False)
+    return library(model).as_tensor(values).to(model.device, model.dtype)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from effdim.geometry.arrays import Array, joined, reciprocal, row_norms
+from effdim.geometry.arrays import Array, joined
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,11 @@ class Moments:
         self.count = 0
         self.folded: Scatter | None = None
         self.waiting: list[Array] = []
-        # Enough for the mean cosine: the sum of the unit rows, and how many were not zero.
-        self.directions: Array = 0.0
-        self.nonzero: Array = 0
 
     def update(self, rows: Array) -> None:
         count, width = rows.shape[-2:]
         if count == 0:
             return
-        norms = row_norms(rows)
-        self.directions = self.directions + (reciprocal(norms)[..., None, :] @ rows)[..., 0, :]
-        self.nonzero = self.nonzero + (norms > 0).sum(-1)
         self.count += count
         self.waiting.append(rows)
         if self.count - (self.folded.count if self.folded else 0) > width:
@@ -71,11 +65,3 @@ def scatter_of(parts: list[Moments]) -> Scatter:
     if waiting or scatter is None:
         return with_rows(scatter, joined(waiting))
     return scatter
-
-
-def mean_cosine(parts: list[Moments]) -> Array:
-    """The mean cosine between different rows: |Σu|² holds every pair, and each row with itself."""
-    count = sum(part.count for part in parts)
-    directions = sum(part.directions for part in parts)
-    pairs = row_norms(directions) ** 2 - sum(part.nonzero for part in parts)
-    return pairs / (count * (count - 1))

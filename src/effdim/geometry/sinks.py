@@ -24,14 +24,3 @@ def find_sinks(norms: np.ndarray, special: np.ndarray) -> Sinks:
     mask = special | (ratio > SINK_RATIO)
     mask[0] = True
     return Sinks(mask, ratio, ratios.argmax(0))
-
-
-def variance_shares(distances: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Each layer's share of variance in its largest token, and in all sinks: (2, layers).
-
-    `distances` is (layers, tokens), from the window's mean.
-    """
-    squares = distances.astype(np.float64) ** 2
-    total = squares.sum(-1)
-    held = np.stack([squares.max(-1), squares[:, mask].sum(-1)])
-    return np.divide(held, total, out=np.zeros_like(held), where=total > 0)

@@ -4,6 +4,7 @@ import numpy as np
 
 from effdim.geometry.arrays import Array, as_numpy, joined, library, reciprocal, row_norms
 from effdim.geometry.moments import Moments, Scatter, scatter_of
+from effdim.geometry.views import ROW_SCALINGS, View
 
 EPS64 = float(np.finfo(np.float64).eps)
 EPS32 = float(np.finfo(np.float32).eps)
@@ -38,8 +39,10 @@ def uncentred_spectrum(rows: Array, eps: float) -> np.ndarray:
     return _eigenvalues(gram, 0 * rows[..., :1, :], count, eps)
 
 
-def standardized(rows: Array, eps: float) -> Array:
-    """Centred columns at unit variance, for the metrics that need the rows themselves."""
+def scaled(rows: Array, view: View, eps: float) -> Array:
+    """A whole sample's rows in the view's scaling, for what needs the rows themselves."""
+    if not view.standardizes:
+        return ROW_SCALINGS[view.scaling](rows) if view.scaling else rows
     mean = rows.mean(-2)[..., None, :]
     centred = rows - mean
     squares = row_norms(centred.mT)[..., None, :] ** 2

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from effdim.geometry.arrays import Array, reciprocal, row_norms
+import numpy as np
+
+from effdim.geometry.arrays import Array, library, reciprocal, row_norms
 
 
 def unit_rows(rows: Array) -> Array:
@@ -17,7 +19,7 @@ ROW_SCALINGS: dict[str, Callable[[Array], Array]] = {"unit_rows": unit_rows}
 # Ways to make one row of a window's rows (`sample.rows`).
 REDUCTIONS: dict[str, Callable[[Array], Array]] = {
     "last": lambda rows: rows[..., -1:, :] + 0,  # a copy, so that the window can be freed
-    "mean": lambda rows: rows.mean(-2)[..., None, :],
+    "mean": lambda rows: rows.mean(-2, dtype=library(rows).float64)[..., None, :],
 }
 
 
@@ -28,7 +30,12 @@ class View:
 
     @property
     def name(self) -> str:
-        return ".".join(filter(None, ["no_sinks" * self.masks_sinks, self.scaling])) or "raw"
+        if self.masks_sinks:
+            return f"no_sinks.{self.scaling}" if self.scaling else "no_sinks"
+        return self.scaling or "raw"
+
+    def keeps(self, sinks: np.ndarray) -> np.ndarray:
+        return ~sinks if self.masks_sinks else np.ones_like(sinks)
 
     @property
     def standardizes(self) -> bool:
@@ -40,3 +47,14 @@ VIEWS = {
     for scaling in (None, "standardized", *ROW_SCALINGS)
     for view in (View(False, scaling), View(True, scaling))
 }
+
+
+def selected(states: Array, mask: np.ndarray, reduction: str = "all") -> Array:
+    """The rows of (layers, tokens, width) where `mask` holds, reduced. There may be none."""
+    found = np.flatnonzero(mask)
+    # A slice saves a copy, but keeps the whole window alive, so it is for most of one only.
+    if 2 * len(found) > len(mask) and found[-1] - found[0] + 1 == len(found):
+        rows = states[:, int(found[0]) : int(found[-1]) + 1]
+    else:
+        rows = states[:, found.tolist()]
+    return REDUCTIONS[reduction](rows) if reduction != "all" and len(found) else rows

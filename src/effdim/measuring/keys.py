@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from effdim.corpus.window import Window
+from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
 from effdim.settings import Settings
 from effdim.storage.cache import key_of
@@ -13,22 +14,22 @@ from effdim.storage.cache import key_of
 _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
 
 
-def model_key(fingerprint: str | None, settings: Settings, untrained: bool = False) -> list[Any]:
+def model_key(checkpoint: Checkpoint, settings: Settings, untrained: bool = False) -> list[Any]:
     # A seed's weights may differ between torch versions, and a family's code between releases.
     weights = ["untrained", settings.seed, _LIBRARIES["torch"]] if untrained else "trained"
     model = settings.model
-    tf32 = model.tf32 and resolve_device(settings.device).type  # a CPU ignores it
-    return [fingerprint, weights, model.dtype, tf32, _LIBRARIES["transformers"]]
+    tf32 = model.tf32 and resolve_device(settings.device).type == "cuda"  # a CPU ignores it
+    return [checkpoint.fingerprint, weights, model.dtype, tf32, _LIBRARIES["transformers"]]
 
 
 def windows_key(windows: Iterable[Window]) -> str:
     digest = hashlib.sha256()
     for window in windows:
-        digest.update(f"{window.prefix} {len(window.body)} {window.suffix}".encode())
-        digest.update(window.ids.tobytes())
+        digest.update(f"{len(window)} ".encode())
+        for array in (window.ids, window.special, window.counted):
+            digest.update(array.tobytes())
     return digest.hexdigest()
 
 
-def sample_key(model: list[Any], settings: Settings, windows: list[Window]) -> str:
-    method = [settings.site, settings.sample.rows, settings.metrics.twonn]
-    return key_of("sample", model, method, windows_key(windows))
+def states_key(model: list[Any], settings: Settings, windows: list[Window]) -> str:
+    return key_of("states", model, settings.site, settings.sample.rows, windows_key(windows))

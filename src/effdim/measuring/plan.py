@@ -1,20 +1,76 @@
-"""The windows that a run needs: the real ones, the control's, and the ablation's."""
+"""From settings to the windows of each condition. It needs no weights."""
 
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from effdim.corpus.controls import control_window
-from effdim.corpus.reading.sources import Warn, read_records
+from effdim.corpus.reading.sources import read_records
 from effdim.corpus.sampling import Corpus, cut_samples, text_tokens_per_window
 from effdim.corpus.settings import SampleSettings
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
-from effdim.measuring.workspace import Workspace
+from effdim.measuring.journal import Journal
+from effdim.measuring.keys import model_key
+from effdim.messages import Progress, Warn, no_progress
 from effdim.models.checkpoint import Checkpoint
+from effdim.models.device import resolve_device
+from effdim.models.network import Network, untrained_network
 from effdim.settings import AblationSettings, Settings
 from effdim.wording import counted
+
+
+@dataclass(frozen=True)
+class Weights:
+    key: list[Any]
+    build: Callable[[], Network] | None = None  # None for the measured model's own
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    samples: list[Sample]
+    weights: Weights
+
+    @property
+    def windows(self) -> list[Window]:
+        return [window for sample in self.samples for window in sample]
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings  # with everything resolved
+    checkpoint: Checkpoint
+    corpus: Corpus
+    conditions: list[Condition]  # the real one first
+    ablation_windows: list[Window]
+    warnings: list[str]
+    seconds: float  # that reading took
+
+
+def prepare(
+    settings: Settings,
+    checkpoint: Checkpoint,
+    texts: list[str] | None = None,
+    progress: Progress = no_progress,
+) -> Plan:
+    """`texts` stands in for `dataset.source`. Every mistake that needs no weights shows here."""
+    settings, journal = fitted_to_model(settings, checkpoint), Journal(progress)
+    if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
+        journal.warn("model.tf32 has no effect without a CUDA device.")
+    read = partial(_read, settings, checkpoint, texts, progress)
+    with journal.timed("read"):
+        held_back = _ablation_windows(settings, read) if settings.ablation.kind != "none" else []
+        corpus = read(settings.sample, journal.warn)
+        conditions = [Condition("real", corpus.samples, Weights(model_key(checkpoint, settings)))]
+        if settings.control.kind != "none":
+            conditions.append(_control(conditions[0], settings, checkpoint, journal.warn))
+    seconds = journal.seconds["read"]
+    return Plan(settings, checkpoint, corpus, conditions, held_back, journal.warnings, seconds)
 
 
 def fitted_to_model(settings: Settings, checkpoint: Checkpoint) -> Settings:
@@ -27,47 +83,54 @@ def fitted_to_model(settings: Settings, checkpoint: Checkpoint) -> Settings:
     return replace(settings, sample=sample)
 
 
-def real_samples(work: Workspace, texts: list[str] | None) -> Corpus:
-    return _read(work, texts, work.settings.sample, work.warn)
+def _read(
+    settings: Settings,
+    checkpoint: Checkpoint,
+    texts: list[str] | None,
+    progress: Progress,
+    sample: SampleSettings,
+    warn: Warn,
+) -> Corpus:
+    dataset, folder = settings.dataset, settings.cache.folder
+    downloads = folder / "texts" if folder else None
+    records = read_records(dataset, downloads, warn) if texts is None else ([t] for t in texts)
+    with closing(records):
+        corpus = cut_samples(records, checkpoint.vocabulary, dataset, sample, warn)
+    checkpoint.check_ids(corpus.samples)
+    return corpus
 
 
-def control_samples(work: Workspace, samples: list[Sample]) -> list[Sample]:
-    control, seed = work.settings.control, work.settings.seed
+def _control(real: Condition, settings: Settings, checkpoint: Checkpoint, warn: Warn) -> Condition:
+    control, seed, windows = settings.control, settings.seed, real.windows
     if control.kind == "untrained":
-        return samples
-    windows = [window for sample in samples for window in sample]
+        build = partial(untrained_network, checkpoint, settings.device, seed)
+        weights = Weights(model_key(checkpoint, settings, untrained=True), build)
+        return Condition("control", real.samples, weights)
     _check_blocks(control.block_size, max(len(window.body) for window in windows))
-    ordinary = work.checkpoint.vocabulary.ordinary
+    ordinary = checkpoint.vocabulary.ordinary
     changed = [control_window(w, control.kind, seed, ordinary, control.block_size) for w in windows]
-    if same := sum(np.array_equal(a.body, b.body) for a, b in zip(windows, changed, strict=True)):
-        work.warn(f"The control leaves {same} of {counted(len(windows), 'window')} as they were.")
-    work.checkpoint.check_ids([changed])
-    pool = work.settings.sample.pool
-    return [changed[start : start + pool] for start in range(0, len(changed), pool)]
+    if same := sum(np.array_equal(a.ids, b.ids) for a, b in zip(windows, changed, strict=True)):
+        warn(f"The control leaves {same} of {counted(len(windows), 'window')} as they were.")
+    checkpoint.check_ids([changed])
+    pool = settings.sample.pool
+    samples = [changed[start : start + pool] for start in range(0, len(changed), pool)]
+    return Condition("control", samples, real.weights)
 
 
-def ablation_windows(work: Workspace, texts: list[str] | None) -> list[Window]:
-    """The text's first windows, back to back: those to fit on, then those to evaluate on."""
-    ablation = work.settings.ablation
-    needed = ablation.fit_windows + ablation.eval_windows
-    singly = replace(work.settings.sample, count=needed, pool=1, stride=None)
+def _ablation_windows(
+    settings: Settings, read: Callable[[SampleSettings, Warn], Corpus]
+) -> list[Window]:
+    """The text's first windows: those to fit on, then those to evaluate on."""
+    needed = settings.ablation.fit_windows + settings.ablation.eval_windows
+    singly = replace(settings.sample, count=needed, pool=1, stride=None)
     # Reading the run's own samples gives the warnings that apply.
-    samples = _read(work, texts, singly, warn=lambda message: None).samples
+    samples = read(singly, lambda message: None).samples
     if len(samples) < needed:
         raise EffdimError(
             f"ablation=project needs {needed} windows, and the text fills {len(samples)}.\n"
             "Lower ablation.fit_windows, ablation.eval_windows or sample.length."
         )
     return [window for (window,) in samples]
-
-
-def _read(work: Workspace, texts: list[str] | None, sample: SampleSettings, warn: Warn) -> Corpus:
-    dataset = work.settings.dataset
-    records = read_records(dataset, work.downloads, warn) if texts is None else ([t] for t in texts)
-    with closing(records):
-        corpus = cut_samples(records, work.checkpoint.vocabulary, dataset, sample, warn)
-    work.checkpoint.check_ids(corpus.samples)
-    return corpus
 
 
 def _check_blocks(block_size: int | None, tokens: int) -> None:

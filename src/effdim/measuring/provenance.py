@@ -1,82 +1,52 @@
-"""run.json: what was measured, with what, and how to tell two runs apart."""
+"""What a run measured, as its record states it."""
 
 import hashlib
-import platform
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
-from effdim.corpus.sampling import Corpus
-from effdim.corpus.window import Sample, Window
-from effdim.measuring.keys import model_key, windows_key
-from effdim.measuring.workspace import Workspace
-from effdim.results.labels import flat_settings
-from effdim.storage.cache import METHOD_VERSION, key_of
-from effdim.storage.version import FORMAT_VERSION
-from effdim.version import __version__
+from effdim.corpus.window import Window
+from effdim.measuring.keys import windows_key
+from effdim.measuring.plan import Plan
+from effdim.results.record import ModelRecord, TextRecord
 
 PREVIEW_TOKENS = 60
-_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "pandas")
 
 
-def run_record(
-    work: Workspace,
-    corpus: Corpus,
-    conditions: dict[str, list[Sample]],
-    held_back: list[Window],
-    width: int,
-    notes: list[str],
-) -> dict[str, Any]:
-    checkpoint, vocabulary = work.checkpoint, work.checkpoint.vocabulary
-    settings = work.settings.public()
-    real = [window for sample in corpus.samples for window in sample]
-    every = [window for samples in conditions.values() for each in samples for window in each]
-    model = model_key(
-        checkpoint.fingerprint, work.settings, work.settings.control.kind == "untrained"
+def model_record(plan: Plan, width: int) -> ModelRecord:
+    checkpoint, vocabulary = plan.checkpoint, plan.checkpoint.vocabulary
+    return ModelRecord(
+        id=checkpoint.settings.id,
+        commit=checkpoint.location.commit,
+        fingerprint=checkpoint.fingerprint,
+        type=checkpoint.config.model_type,
+        blocks=checkpoint.blocks,
+        width=width,
+        context=checkpoint.context,
+        prefix_tokens=[vocabulary.decode([token]) for token in vocabulary.prefix],
+        suffix_tokens=[vocabulary.decode([token]) for token in vocabulary.suffix],
     )
-    return {
-        "format_version": FORMAT_VERSION,
-        "method_version": METHOD_VERSION,
-        # Equal for two runs exactly when their inputs and settings are.
-        "identity": key_of(
-            __version__, model, flat_settings(settings), windows_key(every + held_back)
-        ),
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "settings": settings,
-        "model": {
-            "id": checkpoint.settings.id,
-            "commit": checkpoint.location.commit,
-            "fingerprint": checkpoint.fingerprint,
-            "type": checkpoint.config.model_type,
-            "blocks": checkpoint.blocks,
-            "width": width,
-            "context": checkpoint.context,
-            "prefix_tokens": [vocabulary.decode([token]) for token in vocabulary.prefix],
-            "suffix_tokens": [vocabulary.decode([token]) for token in vocabulary.suffix],
-        },
-        "text": {
-            "sha256": corpus.text_sha256,
-            "token_ids_sha256": _ids_hash(real),
-            "preview": vocabulary.decode(real[0].ids[:PREVIEW_TOKENS].tolist()),
-            "samples": len(corpus.samples),
-            "tokens": sum(map(len, real)),
-            "longest_window": max(map(len, real)),
-            "skipped_records": corpus.skipped_records,
-        },
-        "versions": {"effdim": __version__, "python": platform.python_version()}
-        | {name: version(name) for name in _LIBRARIES},
-        "device": work.device,
-        "samples": work.counts,
-        "timings": {stage: round(seconds, 3) for stage, seconds in work.seconds.items()},
-        "warnings": work.warnings,
-        "notes": notes,
-    }
+
+
+def text_record(plan: Plan) -> TextRecord:
+    corpus, windows = plan.corpus, plan.conditions[0].windows
+    return TextRecord(
+        sha256=corpus.text_sha256,
+        token_ids_sha256=_ids_hash(windows),
+        preview=plan.checkpoint.vocabulary.decode(windows[0].ids[:PREVIEW_TOKENS].tolist()),
+        samples=len(corpus.samples),
+        tokens=sum(map(len, windows)),
+        longest_window=max(map(len, windows)),
+        skipped_records=corpus.skipped_records,
+    )
+
+
+def inputs_of(plan: Plan) -> list[Any]:
+    """The weights and the windows, for the run's identity."""
+    conditions = [[each.weights.key, windows_key(each.windows)] for each in plan.conditions]
+    return [conditions, windows_key(plan.ablation_windows)]
 
 
 def _ids_hash(windows: Iterable[Window]) -> str:
     """SHA-256 of all the ids, joined by commas: easy to reproduce in any language."""
-    digest = hashlib.sha256()
-    for number, window in enumerate(windows):
-        digest.update(f"{',' * bool(number)}{','.join(map(str, window.ids.tolist()))}".encode())
-    return digest.hexdigest()
+    text = ",".join(",".join(map(str, window.ids.tolist())) for window in windows)
+    return hashlib.sha256(text.encode()).hexdigest()

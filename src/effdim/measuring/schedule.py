@@ -1,164 +1,119 @@
-"""From samples to measurements, computing only those that the cache lacks."""
+"""The main loop: computing those quantities of a condition that the cache lacks."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cache, partial
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
-from effdim.corpus.window import Sample, Window
-from effdim.geometry.fitter import SampleFitter
-from effdim.geometry.sinks import find_sinks, variance_shares
-from effdim.geometry.views import VIEWS
-from effdim.measuring.keys import model_key, sample_key
-from effdim.measuring.workspace import Workspace
-from effdim.models.capture import States, capture, tokens_per_batch
+from effdim.corpus.window import Window
+from effdim.geometry.stacks import Stacks, one_blas_thread
+from effdim.measuring.claims import claimed_batches
+from effdim.measuring.forward import rows_of
+from effdim.measuring.journal import Journal
+from effdim.measuring.keys import states_key
+from effdim.measuring.plan import Condition
+from effdim.measuring.quantities import quantities_of
+from effdim.measuring.quantity import Measurement, Quantity
+from effdim.measuring.tally import Tally
+from effdim.models.capture import tokens_per_batch
 from effdim.models.device import layers_per_stack
-from effdim.models.network import Network, running, untrained_network
-from effdim.results.measurement import SINK_FIELDS, Measurement
+from effdim.models.network import Network, running
 from effdim.settings import Settings
-from effdim.storage.cache import key_of
+from effdim.storage.cache import Cache
+
+MAX_SAMPLES_PER_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A condition's measurements, by view."""
+
+    samples: list[dict[str, Measurement]]
+    whole_run: dict[str, Measurement]
 
 
 def measure_condition(
-    work: Workspace, condition: str, samples: list[Sample]
-) -> list[dict[str, Measurement]]:
-    settings = work.settings
-    untrained = condition == "control" and settings.control.kind == "untrained"
-    network = cache(partial(_untrained, work)) if untrained else work.network
-    model = model_key(work.checkpoint.fingerprint, settings, untrained)
-    keys = [sample_key(model, settings, sample) for sample in samples]
-    found: list[dict[str, Measurement]] = [{} for _ in samples]
-    windows_done, windows_in_all = 0, sum(map(len, samples))
+    condition: Condition,
+    load: Callable[[], Network],
+    settings: Settings,
+    cache: Cache,
+    journal: Journal,
+) -> Measured:
+    def tally_of(windows: list[Window], quantities: dict[str, Quantity]) -> Tally:
+        key = states_key(condition.weights.key, settings, windows)
+        tally = Tally(key, windows, quantities, settings, cache)
+        tally.read_cache()
+        return tally
 
-    def advance(windows: int) -> None:
-        nonlocal windows_done
-        windows_done += windows
-        work.progress(f"{condition} windows", windows_done, windows_in_all)
+    samples = [tally_of(sample, quantities_of(settings)) for sample in condition.samples]
+    of_the_run = quantities_of(settings, whole_run=True) if condition.name == "real" else {}
+    whole = tally_of(condition.windows, of_the_run)
 
-    def missing_views(index: int) -> list[str]:
-        for view in settings.views:
-            if view not in found[index] and (entry := work.cache.get(key_of(keys[index], view))):
-                found[index][view] = Measurement(**entry)
-        missing = [view for view in settings.views if view not in found[index]]
-        if not missing:
-            work.counts["cached"] += 1
-            advance(len(samples[index]))
-        return missing
-
-    pending = [index for index in range(len(samples)) if missing_views(index)]
-    while pending:
-        with ExitStack() as claims:
-            # Samples that another job is computing are passed over, then waited for.
-            claimed = _claimed(work, claims, keys, pending)
-            batch: dict[int, list[str]] = {}
-            for index in claimed:
-                pending.remove(index)
-                if views := missing_views(index):
-                    batch[index] = views
-                    if len(batch) >= _samples_per_batch(network(), samples[index]):
-                        break
-            if not batch:
-                continue
-            tasks = {index: (samples[index], views) for index, views in batch.items()}
-            for index, measured in measure_samples(
-                network(), tasks, settings, work.seconds, advance
-            ):
-                for view, measurement in measured.items():
-                    work.cache.put(key_of(keys[index], view), measurement.as_entry())
-                found[index] |= measured
-                work.counts["measured"] += 1
-    return found
+    measured = 0
+    with cache.claim(f"{whole.key}-run", wait=True) if whole.missing else nullcontext():
+        whole.read_cache()  # another job may have got there first
+        if whole.missing or any(sample.missing for sample in samples):
+            measured = _fill(load(), samples, whole, journal, f"{condition.name} windows")
+    journal.samples["measured"] += measured
+    journal.samples["cached"] += len(samples) - measured
+    return Measured([sample.found for sample in samples], whole.found)
 
 
-def _claimed(
-    work: Workspace, claims: ExitStack, keys: list[str], pending: list[int]
-) -> Iterator[int]:
-    """The pending samples that are free, or else the first one as soon as it is."""
-    any_free = False
-    for index in list(pending):
-        if claims.enter_context(work.cache.claim(keys[index], wait=False)):
-            any_free = True
-            yield index
-    if not any_free:
-        claims.enter_context(work.cache.claim(keys[pending[0]], wait=True))
-        yield pending[0]
+def _fill(
+    network: Network, samples: list[Tally], whole: Tally, journal: Journal, stage: str
+) -> int:
+    """Completes the tallies, and returns how many samples went through the model."""
+    settings, pool = whole.settings, len(samples[0].windows)
+    stacks = _stacks(network, settings.site, whole.windows)
+    needs_all = bool(whole.missing)
+    keys = {at: each.key for at, each in enumerate(samples) if needs_all or each.missing}
+    size = _samples_per_batch(network, whole.windows, pool)
+    measured, done = 0, 0
+
+    whole.start(stacks)
+    journal.progress(stage, 0, len(keys) * pool)
+    batches = claimed_batches(whole.cache, keys, size)
+    with running(network.model, settings.model.tf32), closing(batches):
+        for claimed in batches:
+            for at in claimed:
+                samples[at].read_cache()
+                samples[at].start(stacks)
+            batch = [at for at in claimed if needs_all or samples[at].missing]
+            measured += len(batch)
+            done += (len(claimed) - len(batch)) * pool
+
+            windows = [window for at in batch for window in samples[at].windows]
+            clock = time.perf_counter()
+            for rows in rows_of(network, windows, settings.site):
+                journal.seconds["forward"] += time.perf_counter() - clock
+                at, place = batch[rows.window // pool], rows.window % pool
+                with journal.timed("spectra"), one_blas_thread():
+                    samples[at].update(replace(rows, window=place))
+                    whole.update(replace(rows, window=at * pool + place))
+                del rows  # or two windows' states would be held during the next pass
+                done += 1
+                journal.progress(stage, done, len(keys) * pool)
+                clock = time.perf_counter()
+
+            with journal.timed("spectra"):
+                for at in batch:
+                    samples[at].finish()
+        with journal.timed("spectra"):
+            whole.finish()
+    return measured
 
 
-def _untrained(work: Workspace) -> Network:
-    with work.timed("load"):
-        return untrained_network(work.checkpoint, work.settings.device, work.settings.seed)
+def _stacks(network: Network, site: str, windows: list[Window]) -> Stacks:
+    size = layers_per_stack(network.device, max(map(len, windows)), network.anatomy.width)
+    threads = 1 if network.device.type == "cuda" else torch.get_num_threads()
+    return Stacks(network.anatomy.layers_at(site), size, threads)
 
 
-def _samples_per_batch(network: Network, sample: Sample) -> int:
+def _samples_per_batch(network: Network, windows: list[Window], pool: int) -> int:
     # A CPU gains nothing from it, and alone a sample's last digits cannot depend on the others.
     # Pooled samples each hold a stack of scatter matrices, so they go one at a time.
-    if network.device.type != "cuda" or len(sample) > 1:
+    if network.device.type != "cuda" or pool > 1:
         return 1
-    return min(tokens_per_batch(network) // len(sample[0]), 64)
-
-
-def measure_samples(
-    network: Network,
-    tasks: dict[int, tuple[Sample, list[str]]],
-    settings: Settings,
-    seconds: dict[str, float],
-    advance: Callable[[int], None],
-) -> Iterator[tuple[int, dict[str, Measurement]]]:
-    """Each task's sample in its views, as soon as the sample's last window is through."""
-    fits = {index: _SampleFit(*task, settings, network) for index, task in tasks.items()}
-    places = [(index, at) for index, (sample, _) in tasks.items() for at in range(len(sample))]
-    windows = [tasks[index][0][at] for index, at in places]
-    with running(network.model, settings.model.tf32):
-        advance(0)
-        clock = time.perf_counter()
-        for number, states in capture(network, windows, settings.site):
-            captured = time.perf_counter()
-            index, at = places[number]
-            fits[index].update(at, windows[number], states)
-            del states  # or two windows' states would be held during the next pass
-            measured = fits.pop(index).finish() if not fits[index].windows_left else None
-            seconds["forward"] += captured - clock
-            seconds["spectra"] += time.perf_counter() - captured
-            if measured:
-                yield index, measured
-            advance(1)
-            clock = time.perf_counter()
-
-
-class _SampleFit:
-    def __init__(
-        self, sample: Sample, views: list[str], settings: Settings, network: Network
-    ) -> None:
-        self.views, self.windows, self.windows_left = views, len(sample), len(sample)
-        self.fitter = SampleFitter(
-            [VIEWS[view] for view in views],
-            settings.sample.rows,
-            settings.metrics.twonn,
-            layers_per_stack(network.device, max(map(len, sample)), network.anatomy.width),
-            threads=1 if network.device.type == "cuda" else torch.get_num_threads(),
-        )
-        self.sinks: list[tuple[int, int, int, float, int]] = []
-        self.shares, self.width = np.zeros(()), network.anatomy.width
-
-    def update(self, at: int, window: Window, states: States) -> None:
-        sinks, ids = find_sinks(states.norms, window.special), window.ids
-        self.fitter.update(states.stack, sinks.mask)
-        self.sinks += [
-            (at, position, ids[position], sinks.ratio[position], sinks.layer[position])
-            for position in np.flatnonzero(sinks.mask).tolist()
-        ]
-        self.shares = self.shares + variance_shares(states.distances, sinks.mask) / self.windows
-        self.windows_left -= 1
-
-    def finish(self) -> dict[str, Measurement]:
-        common = {
-            "sinks": np.array(sorted(self.sinks), SINK_FIELDS),
-            "shares": self.shares,
-            "width": np.array(self.width),
-        }
-        return {
-            view: Measurement(**self.fitter.finish(VIEWS[view]), **common) for view in self.views
-        }
+    return max(1, min(tokens_per_batch(network) // max(map(len, windows)), MAX_SAMPLES_PER_BATCH))

@@ -23,12 +23,14 @@ class States:
     """One window's."""
 
     stack: Array  # (layers, tokens, width): a tensor on a GPU, else a NumPy array
-    norms: np.ndarray  # (layers 0…L of the residual stream, tokens), whatever the site
-    distances: np.ndarray  # (layers, tokens), from the window's mean
+    norms: np.ndarray  # (layers, tokens)
+    stream_norms: np.ndarray  # (layers 0…L of the residual stream, tokens), whatever the site
 
 
 def tokens_per_batch(network: Network) -> int:
-    return batch_tokens(network.device, len(network.anatomy.blocks) + 2, network.anatomy.width)
+    return batch_tokens(
+        network.device, network.anatomy.layers_at("residual"), network.anatomy.width
+    )
 
 
 def capture(network: Network, windows: list[Window], site: str) -> Iterator[tuple[int, States]]:
@@ -57,7 +59,7 @@ def capture(network: Network, windows: list[Window], site: str) -> Iterator[tupl
 def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
     anatomy, depth = network.anatomy, len(network.anatomy.blocks)
     residual = site == "residual"
-    layers = depth + 1 + (anatomy.final_norm is not None) if residual else depth
+    layers = anatomy.layers_at(site)
     weights = next(network.trunk.parameters()).dtype
     like: dict[str, Any] = {
         "dtype": torch.promote_types(weights, torch.float32),
@@ -65,19 +67,21 @@ def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
         "device": network.device if network.device.type == "cuda" else "cpu",
     }
     # NaN until written, so that a layer that did not run cannot pass for data.
-    norms = torch.full((len(ids), depth + 1, ids.shape[1]), torch.nan, **like)
-    distances = torch.full((len(ids), layers, ids.shape[1]), torch.nan, **like)
-    stack = torch.empty((*distances.shape, anatomy.width), **like)
+    stream_norms = torch.full((len(ids), depth + 1, ids.shape[1]), torch.nan, **like)
+    norms = torch.full((len(ids), layers, ids.shape[1]), torch.nan, **like)
+    stack = torch.empty((*norms.shape, anatomy.width), **like)
     finished = 0  # blocks
 
     def keep(slot: int, state: Tensor) -> None:
         kept = stack[:, slot].copy_(state.reshape(stack[:, slot].shape))
-        distances[:, slot] = (kept - kept.mean(1, keepdim=True)).norm(dim=-1)
+        norms[:, slot] = kept.norm(dim=-1)
 
     def keep_stream(layer: int, state: Tensor) -> None:
-        norms[:, layer] = state.to(**like).norm(dim=-1)
         if residual:
             keep(layer, state)
+            stream_norms[:, layer] = norms[:, layer]
+        else:
+            stream_norms[:, layer] = state.to(**like).norm(dim=-1)
 
     def before_block(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if finished == 0:
@@ -101,9 +105,9 @@ def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
             hooks.enter_context(hooked(anatomy.final_norm, after=keeper(lambda: depth + 1)))
         run(network.trunk, ids)
 
-    _check_finite(network, weights, [(norms, 0), (distances, 0 if residual else 1)])
+    _check_finite(network, weights, [(stream_norms, 0), (norms, 0 if residual else 1)])
     stacks = stack if stack.is_cuda else stack.numpy()
-    parts = zip(stacks, norms.cpu().numpy(), distances.cpu().numpy(), strict=True)
+    parts = zip(stacks, norms.cpu().numpy(), stream_norms.cpu().numpy(), strict=True)
     return [States(*each) for each in parts]
 
 

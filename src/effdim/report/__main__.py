@@ -6,10 +6,10 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from effdim.console.ending import exit_code_of
 from effdim.console.terminal import say
 from effdim.errors import EffdimError
 from effdim.settings import TrackingSettings
-from effdim.sweep.command import exit_code_of
 from effdim.wording import counted
 
 

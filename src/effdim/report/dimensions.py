@@ -46,8 +46,8 @@ def dimensions(runs: list[Run]) -> list[Dimension]:
     # The threshold comes last: the page's slider replaces it, and the rest must still suffice.
     table = varying(runs)
     thresholds = table.pop("threshold", None)
-    table["weights"] = [str(run.info["model"]["fingerprint"])[-8:] for run in runs]
-    table["tokens"] = [run.info["text"]["token_ids_sha256"][:8] for run in runs]
+    table["weights"] = [str(run.record.model.fingerprint)[-8:] for run in runs]
+    table["tokens"] = [run.record.text.token_ids_sha256[:8] for run in runs]
     for key, labels in table.items():
         if groups(labels) > groups():
             kept[key] = labels
@@ -76,7 +76,7 @@ def facets(dims: list[Dimension], chosen: Dimension) -> dict[str, list[int]]:
 
 def comparability_warnings(runs: list[Run]) -> list[str]:
     warnings = []
-    if len(lengths := {run.info["text"]["longest_window"] for run in runs}) > 1:
+    if len(lengths := {run.record.text.longest_window for run in runs}) > 1:
         warnings.append(
             f"The runs differ in window length ({_listed(lengths)} tokens). Longer windows give "
             "larger counts, so neither counts nor fractions of the ceiling are comparable."

@@ -50,10 +50,10 @@ def _runs_table(runs: list[Run]) -> str:
         [
             str(number + 1),
             *(labels[number] for labels in swept.values()),
-            str(run.info["text"]["samples"]),
-            str(run.info["text"]["longest_window"]),
+            str(run.record.text.samples),
+            str(run.record.text.longest_window),
             str(run.ceiling),
-            "\n".join(run.info["warnings"] + run.info["notes"]),
+            "\n".join(run.record.warnings + run.record.notes),
         ]
         for number, run in enumerate(runs)
     ]

@@ -67,7 +67,7 @@ def _caption(text: str) -> str:
 def _profiles(runs: list[Run], dim: Dimension, shown: Facets, view: str) -> Figure:
     has_gap = any(runs[at].effdim(view, "gap") for _, members in shown for at in members)
     figure, grid = panels(
-        len(shown), 1 + has_gap, _title(runs, shown, f"effdim, {view}"), sharex=True
+        len(shown), 2 if has_gap else 1, _title(runs, shown, f"effdim, {view}"), sharex=True
     )
     for (caption, members), row in zip(shown, grid, strict=True):
         for at in members:
@@ -96,7 +96,7 @@ def _profiles(runs: list[Run], dim: Dimension, shown: Facets, view: str) -> Figu
 
 def _heat_maps(runs: list[Run], dim: Dimension, shown: Facets, view: str) -> Figure:
     has_gap = all(runs[at].effdim(view, "gap") for _, members in shown for at in members)
-    figure, grid = panels(len(shown), 1 + has_gap, _title(runs, shown, f"effdim, {view}"))
+    figure, grid = panels(len(shown), 2 if has_gap else 1, _title(runs, shown, f"effdim, {view}"))
     for (caption, members), row in zip(shown, grid, strict=True):
         for condition, axes in zip(("real", "gap"), row, strict=False):
             cells = np.full((len(members), max(runs[at].layers[-1] for at in members) + 1), np.nan)

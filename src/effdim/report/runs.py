@@ -14,6 +14,7 @@ from effdim.geometry.statistics import summarise
 from effdim.ledger import find_outcomes
 from effdim.result import Result, load
 from effdim.results.labels import flat_settings, run_name
+from effdim.results.record import Record
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
@@ -26,7 +27,7 @@ Series: TypeAlias = dict[tuple[str, str, float | None, str], dict[str, np.ndarra
 class Run:
     name: str
     values: dict[str, Any]  # its settings
-    info: dict[str, Any]
+    record: Record
     layers: list[int]
     ceiling: int
     profile: pd.DataFrame
@@ -36,7 +37,7 @@ class Run:
 
     @property
     def blocks(self) -> int:
-        return int(self.info["model"]["blocks"])
+        return int(self.record.model.blocks)
 
     def effdim(self, view: str, condition: str) -> dict[str, np.ndarray] | None:
         return self.series.get((view, "effdim", self.values["threshold"], condition))
@@ -51,13 +52,13 @@ def from_folders(folders: list[Path]) -> tuple[list[Run], list[Failure]]:
     for outcome, path in jobs:
         if outcome.state == "finished":
             try:
-                info = load(path).info
+                record = load(path).record
             except EffdimError as error:
                 failures.append((outcome.name or str(path), str(error)))
                 continue
             # Without a fingerprint, equal settings do not make two runs the same.
-            identity = info["identity"] if info["model"]["fingerprint"] else str(path.resolve())
-            readable.setdefault(identity, (path, info["settings"]["threshold"]))
+            identity = record.identity if record.model.fingerprint else str(path.resolve())
+            readable.setdefault(identity, (path, record.settings.threshold))
     thresholds = sorted({*SLIDER, *(threshold for _, threshold in readable.values())})
     return [summarised(load(path), thresholds) for path, _ in readable.values()], failures
 
@@ -71,9 +72,9 @@ def summarised(result: Result, thresholds: list[float]) -> Run:
             columns = ("mean", "low", "high", "p_adjusted")
             series[view, metric, None, condition] = {key: rows[key].to_numpy() for key in columns}
     return Run(
-        name=run_name(result.info["settings"]),
-        values=flat_settings(result.info["settings"]),
-        info=result.info,
+        name=run_name(result.record.settings),
+        values=flat_settings(result.record.settings),
+        record=result.record,
         layers=result.samples["layer"].unique().tolist(),
         ceiling=int(result.samples["ceiling"].max()),
         profile=result.profile,

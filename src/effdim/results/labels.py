@@ -5,19 +5,19 @@ from pathlib import PurePath
 from typing import Any
 
 from effdim.corpus.settings import dataset_name
-from effdim.dotted import flatten
 from effdim.models.settings import model_name
+from effdim.results.record import Record
 from effdim.settings import Settings, affects_result
-from effdim.wording import as_text
+from effdim.wording import as_text, counted
 
 NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
 # The settings that `flat_settings` folds into a name.
 _NAMED = ("control.kind", "ablation.kind")
 
 
-def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def flat_settings(settings: Settings) -> dict[str, Any]:
     """What a run measured, as flat keys: the four headline names, then the other settings."""
-    flat = flatten(settings)
+    flat = settings.flat()
     return {
         "model": model_name(flat["model.id"]),
         "dataset": dataset_name(flat["dataset.source"]),
@@ -37,11 +37,11 @@ def differences(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
     return {key: labels for key, labels in table.items() if len(set(labels)) > 1}
 
 
-def run_names(sweep: list[dict[str, Any]]) -> list[str]:
+def run_names(sweep: list[Settings]) -> list[str]:
     """Names that lead with what tells the runs apart, since MLflow shows little of them."""
     runs, defaults = (
         [flat_settings(settings) for settings in sweep],
-        flat_settings(Settings().public()),
+        flat_settings(Settings()),
     )
     swept = differences(runs)
     if "dataset" in swept:
@@ -61,15 +61,8 @@ def run_names(sweep: list[dict[str, Any]]) -> list[str]:
     return names
 
 
-def run_name(settings: dict[str, Any]) -> str:
+def run_name(settings: Settings) -> str:
     return run_names([settings])[0]
-
-
-def layer_names(blocks: int, site: str, final_norm: bool) -> dict[int, str]:
-    names = {layer: f"block {layer}" for layer in range(1, blocks + 1)}
-    if site != "residual":
-        return names
-    return {0: "embedding"} | names | ({blocks + 1: "final norm"} if final_norm else {})
 
 
 def _distinguished(names: list[str], full: list[str]) -> list[str]:
@@ -88,3 +81,24 @@ def _unique_tail(path: str, among: set[str]) -> str:
         if len({PurePath(each).parts[-size:] for each in among}) == len(among):
             return "/".join(PurePath(path).parts[-size:])
     return path
+
+
+def heading(record: Record) -> str:
+    settings, sample = record.settings, record.settings.sample
+    model = model_name(settings.model.id)
+    if settings.model.revision:
+        model += f" {settings.model.revision}"
+    if settings.site != "residual":
+        model += f" ({settings.site})"
+    size = f"{'' if settings.dataset.pack else 'up to '}{record.text.longest_window} tokens"
+    if sample.pool > 1:
+        size = f"{counted(sample.pool, 'window')} of {size}"
+    if sample.rows != "all":
+        size += f", {sample.rows} row of each"
+    samples = counted(record.text.samples, "sample")
+    return f"{model} on {dataset_name(settings.dataset.source)}: {samples} of {size}"
+
+
+def condition_names(settings: Settings) -> dict[str, str]:
+    control = flat_settings(settings)["control"]
+    return {"real": "real"} if control == "none" else {"real": "real", "control": control}

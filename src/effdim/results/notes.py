@@ -1,30 +1,22 @@
 """What a reader should know about a run's numbers without having to suspect it."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
-from effdim.results.measurement import Measurements
+from effdim.results.tables import SUMMARY_COLUMNS
 from effdim.wording import counted, layer_list
 
 NEAR_CEILING = 0.75
 
 
-def notes_on(
-    measurements: Measurements,
-    samples: pd.DataFrame,
-    profile: pd.DataFrame,
-    sinks: pd.DataFrame,
-    rows: str,
-) -> list[str]:
-    return [
-        *(_dominant_tokens(measurements, samples, sinks) if rows != "last" else ()),
-        *_views_disagree(profile),
-        *_too_few_samples(measurements),
-    ]
+def profile_notes(profile: pd.DataFrame, samples: int) -> Iterator[str]:
+    gaps = profile[(profile["condition"] == "gap") & (profile["metric"] == "effdim")]
+    if not gaps.empty:
+        yield from _views_disagree(gaps)
+    yield from _too_few_samples(samples, has_control=not gaps.empty)
 
 
 def ceiling_warnings(samples: pd.DataFrame) -> Iterator[str]:
@@ -44,40 +36,16 @@ def ceiling_warnings(samples: pd.DataFrame) -> Iterator[str]:
     )
 
 
-def _dominant_tokens(
-    measurements: Measurements, samples: pd.DataFrame, sinks: pd.DataFrame
-) -> Iterator[str]:
-    views = list(samples["view"].unique())
-    if "raw" not in views:
-        return
-    layers = samples["layer"].unique()
-    # (samples, one token or all sinks, layers)
-    shares = np.stack([sample[views[0]].shares for sample in measurements["real"]])
-    kind = 0 if (shares[:, 0] > 0.5).any() else 1
-    held = shares[:, kind]
-    if not (held > 0.5).any():
-        return
-    real = sinks[(sinks["condition"] == "real") & (sinks["sample"] == held.max(1).argmax())]
-    largest = real.loc[real["norm_ratio"].idxmax()]
-    remedy = "Read the no_sinks view" if "no_sinks" in views else "Add no_sinks to views"
-    yield (
-        f"{['One token holds', 'Sink tokens hold'][kind]} over half of a window's variance in "
-        f"{layer_list(layers[(held > 0.5).any(0)])} (up to {held.max():.1%}), which pulls the raw "
-        f"count down. The largest sink is {largest['token']!r} at position {largest['position']}, "
-        f"{largest['norm_ratio']:.0f} times the median norm. {remedy}, which leaves sinks out."
+def _views_disagree(gaps: pd.DataFrame) -> Iterator[str]:
+    mean, low, high, p = (
+        gaps.pivot(index="layer", columns="view", values=column) for column in SUMMARY_COLUMNS
     )
-
-
-def _views_disagree(profile: pd.DataFrame) -> Iterator[str]:
-    gaps = profile[(profile["condition"] == "gap") & (profile["metric"] == "effdim")]
-    if gaps.empty:
-        return
-    sign = np.sign(gaps.pivot(index="layer", columns="view", values="mean"))
-    p = gaps.pivot(index="layer", columns="view", values="p_adjusted")
+    # A gap whose interval holds 0 has no sign to disagree about.
+    sign = np.sign(mean).where(~((low <= 0) & (high >= 0)), 0)
     reliable, untested = p < LEVEL, p.isna().all(axis=None)
     # Each view against the first: all pairs of six views would bury the message.
-    views = list(gaps["view"].unique())
-    for first, second in list(combinations(views, 2))[: len(views) - 1]:
+    first, *others = gaps["view"].unique()
+    for second in others:
         either = reliable[first] | reliable[second]
         opposed = (sign[first] * sign[second] < 0) & (either | untested)
         fades = reliable[first] & ~reliable[second] & ~opposed
@@ -93,12 +61,11 @@ def _views_disagree(profile: pd.DataFrame) -> Iterator[str]:
             )
 
 
-def _too_few_samples(measurements: Measurements) -> Iterator[str]:
-    count = len(measurements["real"])
+def _too_few_samples(count: int, has_control: bool) -> Iterator[str]:
     needs = []
     if count < MIN_SAMPLES_FOR_INTERVAL:
         needs.append(f"intervals need {MIN_SAMPLES_FOR_INTERVAL} samples")
-    if count < MIN_SAMPLES_FOR_P and "control" in measurements:
+    if count < MIN_SAMPLES_FOR_P and has_control:
         needs.append(f"p-values need {MIN_SAMPLES_FOR_P} samples")
     if needs:
         yield f"With {counted(count, 'sample')}, some cells stay empty: {' and '.join(needs)}."

@@ -1,81 +1,66 @@
-"""From measurements to a run's tables."""
+"""A run's tables."""
 
-from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from effdim.corpus.window import Sample
-from effdim.geometry.metrics import METRICS, Spectra
 from effdim.geometry.statistics import summarise
-from effdim.results.measurement import Measurements
+from effdim.results.layers import Layers
 
 SAMPLE_KEYS = ["condition", "view", "sample", "layer", "layer_name", "rows", "ceiling"]
+SUMMARY_COLUMNS = ["mean", "low", "high", "p_adjusted"]
+PROFILE_COLUMNS = ["condition", "view", "layer", "layer_name", "metric", *SUMMARY_COLUMNS]
 SINK_COLUMNS = ["condition", "sample", "window", "position", "token", "norm_ratio", "layer"]
+CONDITIONS = ["real", "control", "gap"]
+
+# Each value is a scalar, or has one entry a layer.
+Columns: TypeAlias = dict[str, Any]
 
 
-def samples_table(
-    measurements: Measurements,
-    conditions: dict[str, list[Sample]],
-    views: list[str],
-    layers: dict[int, str],
-    threshold: float,
-) -> pd.DataFrame:
-    parts = []
-    for condition, samples in conditions.items():
-        distinct = [len(np.unique(np.concatenate([w.ids for w in each]))) for each in samples]
-        for view in views:
-            for number, measured in enumerate(measurements[condition]):
-                measurement = measured[view]
-                spectra = Spectra(measurement.spectrum, int(measurement.rows), threshold)
-                keys = [condition, view, number, list(layers), list(layers.values())]
-                keys += [spectra.rows, spectra.values.shape[-1]]
-                parts.append(
-                    dict(zip(SAMPLE_KEYS, keys, strict=True))
-                    | {name: metric(spectra) for name, metric in METRICS.items()}
-                    | {"mean_cosine": measurement.mean_cosine}
-                    | ({} if measurement.twonn is None else {"twonn": measurement.twonn})
-                    | {"distinct_tokens": distinct[number]}
-                )
-    return _stacked(parts, len(layers))
-
-
-def profile_table(samples: pd.DataFrame) -> pd.DataFrame:
-    layers = samples.drop_duplicates("layer")
-    parts = []
-    for view in samples["view"].unique():
-        for metric in samples.columns[len(SAMPLE_KEYS) :]:
-            for condition, summary in summarise(by_condition(samples, view, metric)).items():
-                keys = {"condition": condition, "view": view}
-                keys |= {"layer": layers["layer"], "layer_name": layers["layer_name"]}
-                parts.append(keys | {"metric": metric} | summary)
-    order = ["real", "control", "gap"]
-    return _stacked(sorted(parts, key=lambda part: order.index(part["condition"])), len(layers))
-
-
-def by_condition(samples: pd.DataFrame, view: str, column: str) -> dict[str, np.ndarray]:
-    """A column of the samples table as (samples, layers), for each condition."""
-    rows = samples[samples["view"] == view]
-    layers = rows["layer"].nunique()
-    return {
-        str(condition): part[column].to_numpy(np.float64).reshape(-1, layers)
-        for condition, part in rows.groupby("condition", sort=False)
-    }
-
-
-def sinks_table(measurements: Measurements, decode: Callable[[list[int]], str]) -> pd.DataFrame:
-    rows = [
-        # CSV readers stop at a NUL.
-        (condition, number, window, position, decode([token]).replace("\0", "␀"), ratio, layer)
-        for condition, samples in measurements.items()
-        for number, views in enumerate(samples)
-        for window, position, token, ratio, layer in next(iter(views.values())).sinks.tolist()
+def samples_table(columns: dict[tuple[str, str, int], Columns], layers: Layers) -> pd.DataFrame:
+    """`columns` is by condition, view and sample."""
+    parts = [
+        {"condition": condition, "view": view, "sample": sample}
+        | {"layer": layers.numbers, "layer_name": layers.names}
+        | values
+        for (condition, view, sample), values in columns.items()
     ]
-    return pd.DataFrame(rows, columns=SINK_COLUMNS)
+    return stacked(parts, len(layers))
 
 
-def _stacked(parts: list[dict], layers: int) -> pd.DataFrame:
-    """One table from parts whose values are each a scalar, or one value a layer."""
+def metric_names(samples: pd.DataFrame) -> list[str]:
+    return [name for name in samples.columns if name not in SAMPLE_KEYS]
+
+
+def metric_arrays(samples: pd.DataFrame) -> dict[tuple[str, str], dict[str, np.ndarray]]:
+    """By view and metric, then by condition: the values as (samples, layers)."""
+    metrics, layers = metric_names(samples), samples["layer"].nunique()
+    values = samples[metrics].to_numpy(np.float64)
+    order = np.lexsort([samples["layer"], samples["sample"]])
+    views, conditions = (samples[key].to_numpy()[order] for key in ("view", "condition"))
+    arrays: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+    for view in dict.fromkeys(views):
+        for condition in [each for each in CONDITIONS if each in conditions]:
+            rows = values[order[(views == view) & (conditions == condition)]]
+            for metric, column in zip(metrics, rows.T, strict=True):
+                arrays.setdefault((view, metric), {})[condition] = column.reshape(-1, layers)
+    return arrays
+
+
+def profile_table(samples: pd.DataFrame, layers: Layers) -> pd.DataFrame:
+    parts: list[Columns] = [
+        {"condition": condition, "view": view, "layer": layers.numbers, "layer_name": layers.names}
+        | {"metric": metric}
+        | summary
+        for (view, metric), values in metric_arrays(samples).items()
+        for condition, summary in summarise(values).items()
+    ]
+    parts.sort(key=lambda part: CONDITIONS.index(part["condition"]))
+    return stacked(parts, len(layers))
+
+
+def stacked(parts: list[Columns], layers: int) -> pd.DataFrame:
     return pd.DataFrame(
         {
             column: np.concatenate([np.broadcast_to(part[column], layers) for part in parts])

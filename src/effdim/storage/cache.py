@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from effdim.storage.atomic import atomic_file
 
 # Raise this with any change that alters a stored number or the layout of an entry.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 Entry: TypeAlias = dict[str, np.ndarray]
 
@@ -79,5 +79,6 @@ class Cache:
 def _checksum(key: str, entry: Entry) -> str:
     digest = hashlib.sha256(key.encode())
     for name, array in sorted(entry.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ravel(array).view(np.uint8).data)
     return digest.hexdigest()

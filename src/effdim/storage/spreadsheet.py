@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from effdim.storage.atomic import atomic_file
@@ -24,20 +23,15 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_csv(path: Path, text_columns: tuple[str, ...]) -> pd.DataFrame:
-    # Read as text throughout, since pandas would guess: "NA" is a token, and digits must survive.
-    cells = pd.read_csv(path, dtype=str, keep_default_na=False)
-    return pd.DataFrame(
-        {
-            name: column.str.removeprefix("'") if name in text_columns else _numbers(column)
-            for name, column in cells.items()
-        }
+    # pandas must not guess about text: "NA" and "007" are tokens.
+    table = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(text_columns, str),
+        keep_default_na=False,
+        na_values=[""],
     )
-
-
-def _numbers(cells: pd.Series) -> np.ndarray:
-    if cells.str.isdigit().all():
-        return np.array([int(cell) for cell in cells], np.int64)
-    return np.array([float(cell or "nan") for cell in cells])
+    text = [name for name in text_columns if name in table]
+    return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
 
 
 def _escaped(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from effdim.errors import EffdimError
 
 # Raising it means keeping a reader for every earlier one.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format(record: dict[str, Any], origin: object) -> None:

@@ -15,31 +15,14 @@ from hydra._internal.utils import get_args_parser
 from effdim.console.terminal import say
 from effdim.errors import EffdimError, first_line
 from effdim.ledger import Outcome, Sweep
-from effdim.signals import Terminated, uninterrupted, unwind_on_sigterm
+from effdim.signals import uninterrupted
 from effdim.sweep.mistakes import check_syntax, explain
-from effdim.sweep.preflight import Launch, Preflight, Refused
+from effdim.sweep.preflight import Launch, Preflight
 from effdim.sweep.secrets import moved_to_environment, scrub
 from effdim.sweep.workers import stop_workers
 from effdim.tracking.runs import close_abandoned, in_sweep, log_report
 from effdim.tracking.store import Store, open_store
 from effdim.wording import counted
-
-
-def exit_code_of(work: Callable[[], int]) -> int:
-    """Runs a command, and turns a user's mistake or a signal into a line and an exit code."""
-    unwind_on_sigterm()
-    try:
-        return work()
-    except KeyboardInterrupt as stop:
-        say("Stopped. Repeat the command to go on from here.", "warning")
-        return 143 if isinstance(stop, Terminated) else 130
-    except Refused as refusal:
-        say(str(refusal), "error")
-    except Exception as error:
-        if (message := explain(error)) is None:
-            raise
-        say(message, "error")
-    return 1
 
 
 def run_app(app: Callable[[], None]) -> int:
@@ -141,14 +124,8 @@ def _finish(launch: Launch) -> int:
         say(f"Results: {sweep.folder}")
         if any(outcome.tracked for outcome in finished):
             for store in stores:
-                show_link(store, in_sweep(sweep.id))
+                say(store.directions(in_sweep(sweep.id)))
     if problems:
         upload = shlex.join(["python", "-m", "effdim.upload", str(sweep.folder)])
         say(f"{problems[0]}\nNo result is lost. Log them later with: {upload}", "warning")
     return int(len(finished) < len(outcomes))
-
-
-def show_link(store: Store, condition: str) -> None:
-    if store.ui_command:
-        say(f"MLflow:  {store.ui_command}")
-    say(f"Open:    {store.link(condition)}")

@@ -12,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from effdim.console.terminal import progress_bar, say, show_result
+from effdim.console.terminal import progress_bar, say
 from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
 from effdim.ledger import Outcome, read_sweep
@@ -62,6 +62,8 @@ def run_job(config: DictConfig) -> None:
     elif launcher == "JoblibLauncher":  # workers share the terminal, so they keep it short
         say(f"{title}: finished")
     else:
+        from effdim.console.summary import show_result
+
         show_result(result)
 
     with suppress(OSError):  # on a full disk, the job then counts as unfinished
@@ -85,7 +87,7 @@ def _track(settings: Settings, result: "Result | None", folder: Path, outcome: O
     try:
         store = open_store(settings.tracking)
         if result is None:
-            log_failure(store, settings.public(), outcome)
+            log_failure(store, settings, outcome)
         else:
             log_result(store, result, folder, outcome, settings.tracking.reuse)
         outcome.tracked = True

@@ -2,14 +2,13 @@
 
 import re
 import shlex
-from dataclasses import asdict
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
+from effdim.console import ending
 from effdim.credentials import redact
-from effdim.dotted import flatten
 from effdim.errors import EffdimError, did_you_mean, first_line, missing_extra
 from effdim.settings import Settings
 
@@ -29,6 +28,10 @@ _FREE_TEXT = (
     "model.id",
     "cache.dir",
 )
+
+
+class Refused(SystemExit):
+    """Hydra turns a callback's exceptions into warnings, and lets only an exit through."""
 
 
 def check_syntax(override: str) -> None:
@@ -57,19 +60,13 @@ def quoted(key: str, value: str) -> str:
 
 def explain(error: BaseException) -> str | None:
     """What to tell the user, or None if the error is a fault in the program."""
-    if isinstance(error, EffdimError):
-        return redact(str(error))
-    if isinstance(error, OSError) and error.strerror:
-        place = f" ({error.filename})" if error.filename else ""
-        return (
-            f"{error.strerror}{place}.\n"
-            "Free some space or work in a folder that you can write to, then repeat the command."
-        )
+    if isinstance(error, Refused):
+        return str(error)
     if isinstance(error, MissingConfigException):
         return _missing_option(error)
     if isinstance(error, HydraException | OmegaConfBaseException):
         return redact(_bad_override(error))
-    return None
+    return ending.explain(error)
 
 
 def _missing_option(error: MissingConfigException) -> str:
@@ -95,7 +92,7 @@ def _bad_override(error: BaseException) -> str:
     key = getattr(cause, "full_key", None)
     if found := re.search(r"Could not override '(.*?)'", message):
         key = found[1]
-    keys = list(flatten(asdict(Settings())))
+    keys = list(Settings().flat())
     known = {*keys, *(each.partition(".")[0] for each in keys)}
     if key and key.partition("[")[0] not in known and not key.startswith("hydra"):
         by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]

@@ -20,7 +20,7 @@ from effdim.errors import EffdimError
 from effdim.ledger import Sweep
 from effdim.results.labels import run_names
 from effdim.settings import Settings, TrackingSettings
-from effdim.sweep.mistakes import explain
+from effdim.sweep.mistakes import Refused, explain
 from effdim.sweep.schema import CONF, settings_of
 from effdim.tracking.store import StoreError, Unreachable, open_store
 
@@ -31,10 +31,6 @@ class Launch:
     stores: list[TrackingSettings]
     launcher: str  # its class
     submitit_folder: str | None
-
-
-class Refused(SystemExit):
-    """Hydra turns a callback's exceptions into warnings, and lets only an exit through."""
 
 
 class Preflight(Callback):
@@ -86,7 +82,7 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
     sweep = Sweep(
         folder=Path(hydra.sweep.dir if multirun else hydra.run.dir),
         id=f"{datetime.now():%Y%m%d_%H%M%S}_{uuid.uuid4().hex[:6]}",
-        names=run_names([job.public() for job in jobs]),
+        names=run_names(jobs),
         multirun=multirun,
         overrides=[[redact(word) for word in each] for each in overrides],
     )

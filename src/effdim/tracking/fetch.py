@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from effdim.result import DATA_FILES
+from effdim.results.files import DATA_FILES
 from effdim.settings import TrackingSettings
 from effdim.tracking.runs import CAUSE_TAG, RUNS
 from effdim.tracking.store import open_store

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from effdim.result import Result
-
-Point = tuple[str, float, int]  # key, value, step
+from effdim.results.analyses import Point, analyses_of
 
 
 def metric_points(result: Result) -> list[Point]:
-    points = [*_profile_points(result), *_ablation_points(result)]
+    points = list(_profile_points(result))
+    for analysis in analyses_of(result.settings):
+        points += analysis.points(result)
     return [(key, float(value), int(step)) for key, value, step in points if np.isfinite(value)]
 
 
 def _profile_points(result: Result) -> Iterator[Point]:
-    blocks = result.info["model"]["blocks"]
+    blocks = result.layers.blocks
     for (metric, view, condition), rows in result.profile.groupby(["metric", "view", "condition"]):
         means = dict(zip(rows["layer"], rows["mean"], strict=True))
         final_norm = means.pop(blocks + 1, np.nan)
@@ -31,17 +31,3 @@ def _profile_points(result: Result) -> Iterator[Point]:
             "final_norm": final_norm,
         }
         yield from ((f"summary/{view}/{condition}_{name}", x, 0) for name, x in summary.items())
-
-
-def _ablation_points(result: Result) -> Iterator[Point]:
-    if result.ablation is None or result.functional is None:
-        return
-    for name in ("functional_dim", "effdim"):
-        for layer, value in zip(result.functional["layer"], result.functional[name], strict=True):
-            yield f"ablation/{name}", value, layer
-    at_threshold = pd.merge(
-        result.ablation, result.functional, left_on=["layer", "k"], right_on=["layer", "effdim"]
-    )
-    for row in at_threshold.to_dict("records"):
-        for name in ("kl", "loss_rise"):
-            yield f"ablation/{name}/{row['subspace']}", row[name], row["layer"]

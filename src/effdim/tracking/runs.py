@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from effdim.ledger import Outcome, Sweep
 from effdim.results.labels import flat_settings, run_name
+from effdim.settings import Settings
 from effdim.signals import uninterrupted
 from effdim.storage.version import FORMAT_VERSION
 from effdim.tracking.store import FORMAT_TAG, Store, check_reachable
@@ -32,12 +33,12 @@ def in_sweep(sweep_id: str) -> str:
 
 def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, reuse: bool) -> None:
     from effdim.figures.colours import PALETTE
-    from effdim.result import DATA_FILES
+    from effdim.results.files import DATA_FILES
     from effdim.tracking.metric_keys import metric_points
 
-    info, colour = result.info, {"mlflow.runColor": PALETTE[outcome.number % len(PALETTE)]}
+    record, colour = result.record, {"mlflow.runColor": PALETTE[outcome.number % len(PALETTE)]}
     with store.writing():
-        for run in store.search(f"tags.`{IDENTITY_TAG}` = '{info['identity']}'"):
+        for run in store.search(f"tags.`{IDENTITY_TAG}` = '{record.identity}'"):
             if run.info.status == "RUNNING":
                 # Its process was killed. If it is alive after all, it will set its own status.
                 store.client.set_terminated(run.info.run_id, "KILLED")
@@ -46,14 +47,14 @@ def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, r
                     store.client.set_tag(run.info.run_id, key, value)
                 return
         tags = colour | {
-            IDENTITY_TAG: info["identity"],
-            "mlflow.note.content": "\n\n".join(map(_as_code, info["warnings"] + info["notes"])),
+            IDENTITY_TAG: record.identity,
+            "mlflow.note.content": "\n\n".join(map(_as_code, record.warnings + record.notes)),
         }
-        name = outcome.name or run_name(info["settings"])
+        name = outcome.name or run_name(record.settings)
         with _new_run(store, name, "run", outcome.sweep, tags) as run_id:
-            extra = {"model.commit": info["model"]["commit"], "samples": info["text"]["samples"]}
+            extra = {"model.commit": record.model.commit, "samples": record.text.samples}
             _log_values(
-                store, run_id, flat_settings(info["settings"]) | extra, metric_points(result)
+                store, run_id, flat_settings(record.settings) | extra, metric_points(result)
             )
             for path in (folder / name for name in DATA_FILES):
                 if path.exists():
@@ -62,7 +63,7 @@ def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, r
                 store.client.log_artifacts(run_id, str(folder / "figures"), "figures")
 
 
-def log_failure(store: Store, settings: dict[str, Any], outcome: Outcome) -> None:
+def log_failure(store: Store, settings: Settings, outcome: Outcome) -> None:
     tags = {CAUSE_TAG: outcome.cause, "mlflow.note.content": _as_code(outcome.cause)}
     with store.writing(), _new_run(store, outcome.name, "run", outcome.sweep, tags, "FAILED") as id:
         _log_values(store, id, flat_settings(settings), [])

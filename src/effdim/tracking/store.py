@@ -81,6 +81,11 @@ class Store:
         words = [program, "ui", "--backend-store-uri", redact(self.uri)]
         return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(words)}"
 
+    def directions(self, condition: str) -> str:
+        """How to see the runs that meet a condition."""
+        start = f"MLflow:  {self.ui_command}\n" if self.ui_command else ""
+        return f"{start}Open:    {self.link(condition)}"
+
     def link(self, condition: str) -> str:
         host = "http://127.0.0.1:5000" if self.ui_command else redact(self.uri).replace("***@", "")
         return host.rstrip("/") + _runs_path(self.experiment_id, condition)

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
@@ -16,10 +16,10 @@ from effdim.corpus.reading.json_records import json_lines_records, json_records
 from effdim.corpus.settings import DatasetSettings
 from effdim.credentials import redact
 from effdim.errors import EffdimError
+from effdim.messages import Warn
 
 # A record's text in chunks, since one plain file may be larger than memory.
 Record: TypeAlias = Iterable[str]
-Warn: TypeAlias = Callable[[str], None]
 
 _BUNDLED = {
     "bundled:prose": "prose.txt",

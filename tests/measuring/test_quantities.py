@@ -4,11 +4,15 @@ import torch
 from oracle import assert_spectra_close, scaled, svd_spectrum
 from sklearn.metrics.pairwise import cosine_similarity
 
-from effdim.geometry.fitter import SampleFitter
+from effdim.corpus.settings import SampleSettings
 from effdim.geometry.moments import Moments
 from effdim.geometry.sinks import find_sinks
+from effdim.geometry.stacks import Stacks
 from effdim.geometry.twonn import twonn
 from effdim.geometry.views import VIEWS
+from effdim.measuring.quantities import cosine, spectrum
+from effdim.measuring.quantity import Rows, Task
+from effdim.settings import Settings
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 BACKENDS = [
@@ -28,16 +32,21 @@ def windows_of(lengths, width=24, mean=0.0):
     return [(each, np.isin(np.arange(each.shape[1]), [0, 3])) for each in states]
 
 
-def fitted(windows, convert=np.asarray, views=VIEWS, **options):
-    fitter = SampleFitter(
-        [VIEWS[name] for name in views],
-        stack_size=1 if convert is np.asarray else 9,
-        threads=2,
-        **options,
-    )
-    for states, sinks in windows:
-        fitter.update(convert(states), sinks)
-    return {name: fitter.finish(VIEWS[name]) for name in views}
+def fitted(windows, convert=np.asarray, views=VIEWS, rows="all", quantities=(spectrum, cosine)):
+    """The quantities' arrays, by view."""
+    stacks = Stacks(len(windows[0][0]), size=1 if convert is np.asarray else 9, threads=2)
+    settings = Settings(sample=SampleSettings(rows=rows))
+    task = Task([None] * len(windows), [VIEWS[name] for name in views], settings, stacks)
+    found = {name: {} for name in views}
+    for quantity in quantities:
+        accumulator = quantity.QUANTITY.accumulator(task)
+        for number, (states, sinks) in enumerate(windows):
+            norms = np.linalg.norm(states, axis=-1)
+            accumulator.update(Rows(convert(states), None, sinks, number, None, norms, None, None))
+        for path, array in accumulator.finish().items():
+            view, name = path.split("/")
+            found[view][name] = array
+    return found
 
 
 @pytest.mark.parametrize("convert", BACKENDS)
@@ -50,7 +59,7 @@ def test_pooling_equals_the_svd_of_the_concatenated_rows_in_every_view(lengths, 
         stack = np.concatenate([x[:, ~sinks] if masked else x for x, sinks in windows], axis=1)
         assert found["rows"] == stack.shape[1]
         expected = np.array([svd_spectrum(scaled(rows, name)) for rows in stack])
-        assert_spectra_close(found["spectrum"], expected)
+        assert_spectra_close(found["values"], expected)
         off_diagonal = ~np.eye(stack.shape[1], dtype=bool)
         cosines = [cosine_similarity(rows)[off_diagonal].mean() for rows in stack]
         np.testing.assert_allclose(found["mean_cosine"], np.nan if "standard" in name else cosines)
@@ -64,14 +73,14 @@ def test_the_order_is_mask_reduce_scale_centre(rows, pool, convert):
     for name, found in fitted(windows, convert, rows=rows).items():
         kept = [x[0, 1:8] if name.startswith("no_sinks") else x[0] for x, _ in windows]
         reduced = np.array([x[-1] if rows == "last" else x.mean(0) for x in kept])
-        assert_spectra_close(found["spectrum"][0], svd_spectrum(scaled(reduced, name)))
+        assert_spectra_close(found["values"][0], svd_spectrum(scaled(reduced, name)))
 
 
 @pytest.mark.parametrize("length", [12, 90])
 def test_constant_columns_are_harmless_when_standardized(length):
     ((states, sinks),) = windows_of([length])
     padded = np.concatenate([states, np.zeros((2, length, 3)) + np.array([0, 0.1, 1e7])], axis=-1)
-    found = fitted([(padded, sinks)])["standardized"]["spectrum"][0]
+    found = fitted([(padded, sinks)])["standardized"]["values"][0]
     expected = svd_spectrum(scaled(states[0], "standardized"))
     assert_spectra_close(found[found > 0], expected)
 
@@ -80,7 +89,7 @@ def test_a_view_is_the_same_to_the_last_digit_alone_or_with_others():
     windows = windows_of([40, 9, 31])
     for name, together in fitted(windows).items():
         alone = fitted(windows, views=[name])[name]
-        np.testing.assert_array_equal(alone["spectrum"], together["spectrum"])
+        np.testing.assert_array_equal(alone["values"], together["values"])
 
 
 def test_rows_are_not_kept_beyond_the_width():

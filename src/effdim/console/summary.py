@@ -1,0 +1,47 @@
+"""A finished run, as the terminal shows it."""
+
+from typing import Any
+
+from effdim.console.terminal import print_table, say
+from effdim.geometry.statistics import LEVEL
+from effdim.results.analyses import analyses_of
+from effdim.results.data import RunData
+from effdim.results.labels import condition_names, heading
+from effdim.results.selection import series
+
+
+def show_result(run: RunData) -> None:
+    settings = run.settings
+    say(f"{heading(run.record)}; effdim at {settings.threshold:g}")
+    _show_metric(run, "effdim")
+    if run.record.text.samples > 1:
+        starred = "; * p < 0.05, corrected across layers" if settings.control.kind != "none" else ""
+        say(f"± 95% interval over samples{starred}")
+    for analysis in analyses_of(settings):
+        table, title = analysis.shown
+        say(title)
+        print_table({name: list(map(str, cells)) for name, cells in getattr(run, table).items()})
+    for message in run.record.warnings:
+        say(message, "warning")
+    for message in run.record.notes:
+        say(message, "note")
+
+
+def _show_metric(run: RunData, metric: str) -> None:
+    names, views = condition_names(run.settings), run.settings.views
+    names |= {"gap": "gap"} if "control" in names else {}
+    for start in range(0, len(views), 2):  # two views fit 80 columns
+        columns = {"layer": list(run.layers.names)}
+        for view in views[start : start + 2]:
+            for condition, name in names.items():
+                rows = series(run, condition, view, metric).to_dict("records")
+                columns[f"{view}\n{name}"] = [_cell(row) for row in rows]
+        print_table(columns)
+
+
+def _cell(row: dict[Any, Any]) -> str:
+    half = row["high"] - row["mean"]
+    text = f"{round(row['mean']):{'+' if row['condition'] == 'gap' else ''}d}"
+    if half > 0:
+        text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
+    return f"{text}*" if row["p_adjusted"] < LEVEL else text

@@ -1,0 +1,75 @@
+"""The moments of many windows' rows, in several views at once."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from effdim.geometry.arrays import Array, as_float64, joined, precision
+from effdim.geometry.moments import Moments
+from effdim.geometry.stacks import Stacks
+from effdim.geometry.views import ROW_SCALINGS, View, selected
+
+
+class Part(NamedTuple):
+    """Rows that views can share."""
+
+    tokens: str  # "ordinary", "sinks" or "all"
+    scaling: str | None
+
+
+def parts_of(view: View, reduction: str) -> list[Part]:
+    scaling = view.scaling if view.scaling in ROW_SCALINGS else None
+    if view.masks_sinks:
+        return [Part("ordinary", scaling)]
+    if reduction != "all":
+        return [Part("all", scaling)]
+    # Adding a few sinks to the other rows' scatter saves `raw` a matrix product. It is done
+    # even when `raw` is alone, so that its last digits do not depend on the other views.
+    return [Part("ordinary", scaling), Part("sinks", scaling)]
+
+
+class Pool:
+    """Takes windows one by one, as (layers, tokens, width). Torch states stay on their device."""
+
+    def __init__(self, views: list[View], reduction: str, stacks: Stacks, windows: int) -> None:
+        self.reduction, self.stacks, self.windows_left = reduction, stacks, windows
+        self.counts = {part: 0 for view in views for part in parts_of(view, reduction)}
+        self.eps, self.width = 0.0, 0
+        # Short windows are gathered as they are, since float64 work has a cost for each call.
+        self._gathered: dict[Part, list[Array]] = {part: [] for part in self.counts}
+        self._gathered_rows = dict.fromkeys(self.counts, 0)
+        self._moments: dict[tuple[int, Part], Moments] = defaultdict(Moments)
+
+    def update(self, states: Array, sinks: np.ndarray) -> None:
+        self.eps, self.width = precision(states), states.shape[-1]
+        self.windows_left -= 1
+        masks = {"ordinary": ~sinks, "sinks": sinks, "all": np.ones_like(sinks)}
+        for part in self.counts:
+            rows = selected(states, masks[part.tokens], self.reduction)
+            if rows.shape[-2]:
+                self._gathered[part].append(rows)
+            self._gathered_rows[part] += rows.shape[-2]
+            self.counts[part] += rows.shape[-2]
+            # The last window is left for `take`, whose caller then finds it in the CPU's cache.
+            if self._gathered_rows[part] > self.width and self.windows_left:
+                self.stacks.each(lambda stack, part=part: self._add(stack, part))  # type: ignore[misc]
+                self._gathered[part], self._gathered_rows[part] = [], 0
+
+    def rows(self, view: View) -> int:
+        return sum(self.counts[part] for part in parts_of(view, self.reduction))
+
+    def take(self, stack: slice) -> dict[Part, Moments]:
+        """A stack's moments after the last window. They can be taken once."""
+        for part in self.counts:
+            self._add(stack, part)
+        return {part: self._moments.pop((stack.start, part)) for part in self.counts}
+
+    def in_view(self, taken: dict[Part, Moments], view: View) -> list[Moments]:
+        return [taken[part] for part in parts_of(view, self.reduction)]
+
+    def _add(self, stack: slice, part: Part) -> None:
+        moments = self._moments[stack.start, part]
+        if self._gathered[part]:
+            rows = as_float64(joined([each[stack] for each in self._gathered[part]]))
+            moments.update(ROW_SCALINGS[part.scaling](rows) if part.scaling else rows)

@@ -1,0 +1,22 @@
+"""The quantities, a file each."""
+
+from effdim.measuring.quantities import cosine, dominance, spectrum, tokens, twonn
+from effdim.measuring.quantity import Quantity
+from effdim.settings import Settings
+
+# In the order of their columns.
+QUANTITIES: dict[str, Quantity] = {
+    "spectrum": spectrum.QUANTITY,
+    "mean_cosine": cosine.QUANTITY,
+    "twonn": twonn.QUANTITY,
+    "tokens": tokens.QUANTITY,
+    "dominance": dominance.QUANTITY,
+}
+
+
+def quantities_of(settings: Settings, whole_run: bool = False) -> dict[str, Quantity]:
+    return {
+        name: quantity
+        for name, quantity in QUANTITIES.items()
+        if quantity.is_on(settings) and quantity.whole_run == whole_run
+    }

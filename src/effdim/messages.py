@@ -1,0 +1,12 @@
+"""How a part tells the user something, without knowing of a terminal."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+Warn: TypeAlias = Callable[[str], None]
+# Called with a stage's name, the steps done, and the steps in all if that is known.
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+
+
+def no_progress(stage: str, done: int, total: int | None) -> None:
+    pass

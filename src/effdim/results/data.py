@@ -1,0 +1,39 @@
+"""What a run holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from effdim.results.layers import Layers
+from effdim.results.record import Record, typed
+from effdim.settings import Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunData:
+    """The tables are those of the CSV files of the same names."""
+
+    samples: pd.DataFrame
+    profile: pd.DataFrame
+    sinks: pd.DataFrame
+    spectra: dict[str, np.ndarray]  # "condition/view/sample" -> (layers, ceiling)
+    info: dict[str, Any]  # run.json
+    ablation: pd.DataFrame | None = None
+    functional: pd.DataFrame | None = None
+
+    @cached_property
+    def record(self) -> Record:
+        return typed(Record, self.info)
+
+    @property
+    def settings(self) -> Settings:
+        return self.record.settings
+
+    @cached_property
+    def layers(self) -> Layers:
+        names = dict(zip(self.samples["layer"].tolist(), self.samples["layer_name"], strict=True))
+        numbers = tuple(sorted(names))
+        return Layers(numbers, tuple(names[each] for each in numbers), self.record.model.blocks)
