@@ -13,7 +13,7 @@ defaults:
 threshold: 0.95 # the share of variance that the counted components hold, in (0, 1]
 views: [raw, no_sinks] # also standardized and unit_rows, alone or as no_sinks.standardized
 site: residual # or what each block's attention or mlp adds to the stream
-seed: 0 # of the control, and of the ablation's random subspaces
+seed: 0 # of the control, of a random draw, and of the ablation's random subspaces
 device: auto # or cpu, cuda, cuda:1, mps
 
 sample:
@@ -23,6 +23,8 @@ sample:
   pool: 1 # windows in a sample
   stride: null # tokens between the starts of samples; null is back to back
   rows: all # or last, mean: one row a window
+  draw: consecutive # or random: from the whole source, by seed
+  tokens: all # or assistant: in chat data, only those turns count
 
 metrics:
   twonn: false # intrinsic dimension; needs the twonn extra

@@ -144,7 +144,7 @@ def benchmark(options: argparse.Namespace, folder: Path) -> bool:
     # Skewed like real text, so that tokens repeat.
     size = (options.count * options.pool, options.length)
     ids = np.random.default_rng(0).zipf(1.2, size) % VOCABULARY
-    texts = [checkpoint.vocabulary.decode(window.tolist()) for window in ids]
+    texts = [[checkpoint.vocabulary.decode(window.tolist())] for window in ids]
     known = baseline_methods(model, torch.from_numpy(ids).to(device))
     methods = {name: known[name] for name in options.baselines}
     methods["effdim"] = lambda: run_study(settings, checkpoint, texts)

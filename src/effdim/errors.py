@@ -9,6 +9,10 @@ class EffdimError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
 
 
+class EffdimWarning(UserWarning):
+    """Something about a run that may make its numbers mislead."""
+
+
 def first_line(error: BaseException, limit: int = 200) -> str:
     """A library's error, short enough to quote."""
     line = next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from functools import cache, partial
 
+import numpy as np
+
 from effdim.ablation.search import run_ablation
+from effdim.corpus.records import Record
 from effdim.measuring.assembly import Subject, assemble
 from effdim.measuring.journal import Journal
 from effdim.measuring.plan import Plan, prepare
@@ -15,18 +18,18 @@ from effdim.models.network import Network, trained_network
 from effdim.result import Result
 from effdim.results.layers import model_layers
 from effdim.settings import Settings
-from effdim.storage.cache import Cache
+from effdim.storage.cache import Cache, key_of
 
 
 def run_study(
     settings: Settings,
     checkpoint: Checkpoint,
-    texts: list[str] | None = None,
+    texts: list[Record] | None = None,
     progress: Progress = no_progress,
 ) -> Result:
-    """One run. `texts` stands in for `dataset.source`, a string a record."""
+    """One run. `texts` stands in for `dataset.source`."""
     plan = prepare(settings, checkpoint, texts, progress)
-    return measure(plan, network_of(plan), progress)
+    return measure_plan(plan, network_of(plan), progress)
 
 
 def network_of(plan: Plan) -> Callable[[], Network]:
@@ -35,20 +38,25 @@ def network_of(plan: Plan) -> Callable[[], Network]:
     return cache(partial(trained_network, plan.checkpoint, plan.settings.device, head))
 
 
-def measure(plan: Plan, network: Callable[[], Network], progress: Progress = no_progress) -> Result:
+def measure_plan(
+    plan: Plan, network: Callable[[], Network], progress: Progress = no_progress
+) -> Result:
     """A plan can be measured many times, as a training loop does."""
-    settings, journal = plan.settings, Journal(progress, list(plan.warnings))
+    settings, journal = plan.settings, Journal(progress, list(plan.warnings), plan.corpus.notes)
     journal.seconds["read"] = plan.seconds
     store = _cache_for(plan, journal.warn)
 
     # Hidden states to views to quantities, through the cache.
-    measured = {}
+    measured, remarks = {}, key_of("remarks", plan.conditions[0].weights.key)
+    network = cache(partial(_with_remarks_kept, network, store, remarks, journal.warn))
     for condition in plan.conditions:
         load = partial(_loaded, condition.weights.build or network, journal)
         measured[condition.name] = measure_condition(condition, load, settings, store, journal)
     analyses = {}
     if plan.ablation_windows:
         analyses = run_ablation(plan, partial(_loaded, network, journal), store, journal)
+    for message in (store.get(remarks) or {}).get("warnings", ()):
+        journal.warn(str(message))
 
     # Quantities to tables.
     spectrum = measured["real"].samples[0][settings.views[0]]["spectrum"]
@@ -70,9 +78,22 @@ def _loaded(load: Callable[[], Network], journal: Journal) -> Network:
     return network
 
 
+def _with_remarks_kept(load: Callable[[], Network], store: Cache, key: str, warn: Warn) -> Network:
+    """What only the weights show must also be said by a later run that loads none."""
+    network = load()
+    for message in network.warnings:
+        warn(message)
+    if network.warnings:
+        store.put(key, {"warnings": np.array(network.warnings)})
+    return network
+
+
 def _cache_for(plan: Plan, warn: Warn) -> Cache:
     folder = plan.settings.cache.folder
     if folder and plan.checkpoint.fingerprint is None:
-        warn("The cache is not used: the model has hooks, adapters or offloaded weights.")
+        warn(
+            "The cache is not used: the model has hooks, adapters, code of its own or offloaded "
+            "weights."
+        )
         folder = None
     return Cache(folder, warn)

@@ -42,11 +42,11 @@ def test_a_failed_download_says_what_to_do_and_leaves_nothing(
     monkeypatch.setattr("effdim.corpus.reading.download.MAX_BYTES", 1000)
     monkeypatch.setattr("effdim.corpus.reading.download.SILENCE_SECONDS", 1)
     with http_server(answer) as address, pytest.raises(EffdimError, match=message) as error:
-        download(f"{address}/book.txt", tmp_path)
+        download(f"{address}/book.txt", tmp_path, tmp_path)
     assert "dataset.source=" in str(error.value)
     assert not list(tmp_path.iterdir())
 
 
 def test_no_server(tmp_path):
     with pytest.raises(EffdimError, match=r"Could not download http://\*\*\*@127"):
-        download(f"http://me:hunter2@127.0.0.1:{free_port()}/book.txt", tmp_path)
+        download(f"http://me:hunter2@127.0.0.1:{free_port()}/book.txt", tmp_path, tmp_path)

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.stats import chisquare
 
 from effdim import EffdimError
 from effdim.corpus.controls import TOKEN_CONTROLS, control_window
+from effdim.corpus.records import record_of
 from effdim.corpus.sampling import cut_samples
 from effdim.corpus.settings import DatasetSettings, SampleSettings
 from effdim.corpus.window import Vocabulary
@@ -17,11 +21,15 @@ def numbers(start, stop):
     return " ".join(map(str, range(start, stop)))
 
 
-def cut(texts, pack=True, **sample):
-    warnings = []
-    settings = DatasetSettings(pack=pack), SampleSettings(**{"length": 12} | sample)
-    corpus = cut_samples(([text] for text in texts), NUMBERS, *settings, warnings.append)
-    return [[window.ids.tolist() for window in each] for each in corpus.samples], " ".join(warnings)
+def cut(texts, pack=True, seed=0, vocabulary=NUMBERS, min_tokens=8, **sample):
+    said = []
+    dataset = DatasetSettings(pack=pack, min_tokens=min_tokens)
+    settings = dataset, SampleSettings(**{"length": 12} | sample)
+    corpus = cut_samples(
+        lambda: (record_of(x) for x in texts), vocabulary, *settings, said.append, seed
+    )
+    samples = [[window.ids.tolist() for window in each] for each in corpus.samples]
+    return samples, " ".join(said + corpus.notes)
 
 
 def framed(start, stop):
@@ -99,3 +107,69 @@ def test_what_each_control_does():
     assert sorted(blocks) == list(range(100, 130))
     assert all(blocks[at - 1] == id - 1 for at, id in enumerate(blocks) if id % 4)
     assert set(control("random_tokens", body=range(9000))[1:-1]) == set(range(500))
+
+
+def test_a_count_beyond_any_text_takes_all_of_it():
+    for draw in ("consecutive", "random"):
+        assert len(cut([numbers(0, 59)], count=10**19, draw=draw)[0]) == 5
+    with pytest.raises(EffdimError, match="past the end"):
+        cut([numbers(0, 59)], offset=10**19)
+
+
+def test_min_tokens_lets_short_records_in():
+    assert cut(["1", "2 3", "4 5 6"], pack=False, min_tokens=2, pool=2)[0] == [
+        [framed(2, 4), framed(4, 7)]
+    ]
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_using_only_the_top_of_a_table_is_pointed_out(pack):
+    records = [numbers(at, at + 10) for at in range(0, 200, 10)]
+    assert "sample.draw=random" in cut(records, pack, count=2, pool=2)[1]
+    assert (
+        not cut(records, pack, count=10, pool=2)[1] + cut(records, pack, pool=2, draw="random")[1]
+    )
+    assert not cut([numbers(0, 200)], count=2)[1]
+
+
+def starts(texts, **settings):
+    return [window[1] for sample in cut(texts, draw="random", **settings)[0] for window in sample]
+
+
+@pytest.fixture
+def no_text_is_small(monkeypatch):
+    monkeypatch.setattr("effdim.corpus.drawing.SMALL_TEXT", 0)
+
+
+@pytest.mark.parametrize("kind", ["text", "records", "ids"])
+def test_a_draw_is_uniform_over_a_sorted_source(kind, no_text_is_small):
+    # The second half takes twice the bytes for a token.
+    rows = [list(range(at, at + 10)) for at in range(0, 20_000, 10)]
+    wide = [" ".join(f"{x:0{5 if x < 10_000 else 11}}" for x in row) for row in rows]
+    texts, settings = rows if kind == "ids" else wide, {"pack": kind != "records", "length": 102}
+    drawn = [starts(texts, seed=seed, count=5, **settings) for seed in range(120)]
+    assert chisquare(np.bincount(np.ravel(drawn) // 2000)).pvalue > 0.01
+    assert starts(texts, count=12, **settings)[:5] == drawn[0] != drawn[1]
+
+
+@pytest.mark.parametrize("count", [20, 195])
+def test_drawn_windows_are_the_texts_own_tokens_without_overlap(count, no_text_is_small):
+    samples, warnings = cut([numbers(0, 20_000)], draw="random", count=count, length=102)
+    assert all(window == framed(window[1], window[1] + 100) for (window,) in samples)
+    assert np.diff(sorted(window[1] for (window,) in samples)).min() >= 100
+    assert len(samples) == count and not warnings
+
+
+def test_a_draw_tokenises_little_of_a_large_text():
+    sizes = []
+    counting = replace(NUMBERS, encode=lambda text: sizes.append(len(text)) or NUMBERS.encode(text))
+    assert len(set(starts([numbers(0, 1_000_000)], vocabulary=counting, length=66))) == 8
+    assert sum(sizes) < 100_000  # of 6.9 million
+
+
+def test_two_tokenizers_are_offered_the_same_records():
+    records = [numbers(at, at + (9 if at % 500 == 0 else 5)) for at in range(0, 50_000, 10)]
+    doubling = replace(NUMBERS, encode=lambda text: 2 * NUMBERS.encode(text))
+    every = starts(records, pack=False, vocabulary=doubling, count=5000)
+    # So many are too short that the source is read again.
+    assert starts(records, pack=False, count=20) == [at for at in every if at % 500 == 0][:20]

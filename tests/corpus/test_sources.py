@@ -1,15 +1,22 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
+import math
+import tracemalloc
 
 import pandas as pd
+import pyarrow
+import pyarrow.feather
+import pyarrow.parquet
 import pytest
 
 from effdim import EffdimError
 from effdim.corpus.reading.sources import read_records
 from effdim.corpus.settings import DatasetSettings
-from effdim.corpus.text import texts_to_tokenise
+from effdim.corpus.text import filled, running_text
 
 RECORDS = [
     "Café, then tea; no more.",
@@ -25,7 +32,10 @@ ROWS = [{"id": number, "text": text, "kind": "text"} for number, text in enumera
 def read(source, warnings=None, **settings):
     dataset = DatasetSettings(str(source), **settings)
     records = read_records(dataset, None, ([] if warnings is None else warnings).append)
-    return ["".join(text) for text in texts_to_tokenise(records, dataset)]
+    numbered = filled(records, dataset.newlines)
+    if dataset.pack:
+        return ["".join(running_text((text for _, text in numbered), dataset))]
+    return ["".join(text) for _, text in numbered]
 
 
 def table(rows=ROWS, **dialect):
@@ -72,6 +82,12 @@ TEXT_FORMS = {
     "wrapped.json": json.dumps({"version": 1, "tags": ["a"], "data": ROWS}),
     "columns.json": json.dumps({"id": [0, 1, 2, 3, 4], "text": RECORDS}),
     "pandas.json": pd.DataFrame(ROWS).to_json(),
+    "nan.jsonl": '{"text": NaN}\n' + LINES,
+    "nan.json": json.dumps(
+        [{"text": math.nan}, *(row | {"x": -math.inf, "y": "NaN"} for row in ROWS)]
+    ),
+    "a.jsonlines": LINES,
+    "decimal commas.csv": table([{"Satz": x, "Wert": "0,5"} for x in RECORDS], delimiter=";"),
     "nested.jsonl": "\n".join(json.dumps({"doc": {"body": text}}) for text in RECORDS),
 }
 SAVED_AS = {
@@ -158,7 +174,7 @@ def test_a_named_field_and_encoding(tmp_path):
         ("a.docx", b"PK\x03\x04rest", {}, "docx"),
         ("a.bin", bytes(range(128)), {}, "binary"),
         ("a.txt.gz", gzip.compress(PACKED.encode())[:-12], {}, "damaged gzip"),
-        ("a.parquet", parquet(ROWS)[:-20], {}, "not a readable Parquet"),
+        ("a.parquet", parquet(ROWS)[:-20], {}, "damaged parquet"),
         ("a.jsonl", '{"q": "why", "a": "so"}', {}, "'q', 'a'"),
         (
             "a.csv",
@@ -178,6 +194,17 @@ def test_a_named_field_and_encoding(tmp_path):
         ("a.csv", "text,n\nfine,1\nnot, quoted,2\n", {}, "line 3: 3 cells"),
         ("a.csv", 'text,n\n"never closed,1\nnext,2\n', {}, "end of data"),
         ("a.csv", "text,text\naa,bb\n", {}, "two columns"),
+        ("a.csv", "Satz;Wert, netto\nEin Satz;0,5\nNoch einer;1,5\n", {}, "split by ',' or by ';'"),
+        ("a.csv", "Survey\n\nsentence\nOne here\nTwo here\n", {}, "'Survey', or 'sentence' under"),
+        ("a.csv", "A survey\nsentence\nOne here\nTwo here\n", {}, "under a title"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
+        ("a.txt.xz", lzma.compress(PACKED.encode())[:-30], {}, "damaged xz"),
+        ("a.jsonl", "[" * 50_000, {}, "nested too deeply"),
+        ("a.json", '{"a":' * 50_000 + "1" + "}" * 50_000, {}, "nested too deeply"),
+        ("a.txt.gz", gzip.compress(b" " * 3_000_000), {}, "blanks"),
+        ("a.txt", "一二三\n".encode("utf-16-le"), {}, "utf-16-le"),
+        ("a.jsonl", '{"text": "a"}\n{"text": [1, 2]}', {}, "Record 2 is of another kind"),
         ("a.txt", PACKED, {"field": "text"}, "plain text"),
         ("a.txt", PACKED, {"start_at": "absent"}, "does not hold dataset.start_at"),
     ],
@@ -190,8 +217,7 @@ def test_what_cannot_be_read_for_sure_is_refused(tmp_path, name, content, settin
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
 def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, name):
-    for module in ("decoding", "json_records"):
-        monkeypatch.setattr(f"effdim.corpus.reading.{module}.MAX_RECORD", 100_000)
+    monkeypatch.setattr("effdim.corpus.reading.decoding.MAX_RECORD", 100_000)
     with pytest.raises(EffdimError, match="record of over 100,000"):
         read(written(tmp_path, name, json.dumps({"text": "x" * 500_000})))
 
@@ -210,3 +236,75 @@ def test_a_data_sets_readme_is_not_measured_in_place_of_its_data(tmp_path):
     written(tmp_path, "data/train.jsonl", LINES)
     with pytest.raises(EffdimError, match=r"mixes tables .*\n.*data/\*\.jsonl"):
         read(tmp_path)
+
+
+def zstd(content):
+    return pyarrow.compress(content, "zstd", asbytes=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "compress"),
+    [("zst", zstd), ("bz2", bz2.compress), ("xz", lzma.compress), ("gz", bytes)],
+)
+def test_compressed_files(tmp_path, ending, compress):
+    assert read(written(tmp_path, f"a.jsonl.{ending}", compress(LINES.encode()))) == [PACKED]
+
+
+def test_the_advice_on_an_ambiguous_table_works(tmp_path):
+    two_ways = written(tmp_path, "a.csv", "Satz;Wert, netto\nEin Satz;0,5\nNoch einer;1,5\n")
+    assert read(two_ways, field="Satz", pack=False) == ["Ein Satz", "Noch einer"]
+    titled = written(tmp_path, "b.csv", "Survey\n\nsentence\nOne here\nTwo here\n")
+    assert read(titled, field="sentence", pack=False) == ["One here", "Two here"]
+    assert read(titled, field="Survey", pack=False) == ["sentence", "One here", "Two here"]
+
+
+def test_a_short_row_is_pointed_out(tmp_path):
+    warnings, path = [], written(tmp_path, "a.csv", "id,label,text\n1,a,One\n2,Two\n3,b,Three\n")
+    assert read(path, warnings, pack=False) == ["One", "Three"] and "line 3" in warnings[0]
+
+
+def test_arrow_files_and_saved_data_sets(tmp_path):
+    import datasets
+
+    pyarrow.feather.write_feather(pd.DataFrame(ROWS), tmp_path / "a.feather")
+    rows, other = datasets.Dataset.from_list(ROWS), datasets.Dataset.from_list(ROWS[:1])
+    rows.save_to_disk(tmp_path / "one", num_shards=2)
+    datasets.DatasetDict(train=rows, test=other).save_to_disk(tmp_path / "two")
+    for source in ("a.feather", "one", "one/*.arrow", "two/train"):
+        assert read(tmp_path / source) == [PACKED], source
+    assert read(f"hf://{tmp_path}/one") == read(f"hf://{tmp_path}/two") == [PACKED]
+    assert read(f"hf://{tmp_path}/two::test") == RECORDS[:1]
+    with pytest.raises(EffdimError, match=r"splits train, test.\n.*two/train"):
+        read(tmp_path / "two")
+
+
+@pytest.mark.parametrize("name", ["text", "body"])
+def test_other_columns_are_not_decoded(tmp_path, name):
+    beyond_pythons_dates = pyarrow.array([2**62] * 5, pyarrow.timestamp("ms"))
+    pyarrow.parquet.write_table(
+        pyarrow.table({"when": beyond_pythons_dates, name: RECORDS}), tmp_path / "a.parquet"
+    )
+    assert read(tmp_path / "a.parquet") == [PACKED]
+
+
+def test_a_file_of_a_hub_data_set_at_a_revision(tmp_path, monkeypatch):
+    repository = tmp_path / "datasets--lab--set"
+    written(repository.parent, f"{repository.name}/x", "")
+    written(repository, "refs/v2", "a" * 40)
+    (repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    written(repository / "snapshots" / ("a" * 40), "data/val.jsonl.zst", zstd(LINES.encode()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert read("hf://datasets/lab/set@v2/data/val.jsonl.zst") == [PACKED]
+    with pytest.raises(EffdimError, match="Could not read lab/set"):
+        read("hf://datasets/lab/set@v1/data/val.jsonl.zst")
+
+
+def test_huge_rows_are_not_held_by_the_hundred(tmp_path):
+    with gzip.open(tmp_path / "a.csv.gz", "wt", compresslevel=1) as file:
+        file.writelines(["id,text\n", *[f"1,{'word ' * 1_000_000}\n"] * 40])
+    tracemalloc.start()
+    next(read_records(DatasetSettings(str(tmp_path / "a.csv.gz")), None, print))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 120e6  # the rows are 200 MB

@@ -8,6 +8,7 @@ from transformers import AutoTokenizer, ByT5Tokenizer
 
 from effdim import EffdimError
 from effdim.corpus.tokens import pieces_of, token_stream
+from effdim.models.tokenizer import Tokenizers
 from effdim.models.vocabulary import vocabulary_of
 
 RNG = np.random.default_rng(0)
@@ -29,10 +30,14 @@ NAMES = [
 ]
 
 
+def vocabulary_for(tokenizer, *rest):
+    return vocabulary_of(Tokenizers(tokenizer, tokenizer), *rest)
+
+
 @cache
 def loaded(name):
     tokenizer = ByT5Tokenizer() if name == "bytes" else AutoTokenizer.from_pretrained(name)
-    return tokenizer, vocabulary_of(tokenizer, "auto", name)
+    return tokenizer, vocabulary_for(tokenizer, "auto", name)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -70,12 +75,12 @@ def test_text_that_looks_like_a_special_token_stays_text(name):
 
 def test_bos_can_be_forced_or_dropped():
     gpt2, bert, t5 = (loaded(NAMES[index])[0] for index in (0, 3, 5))
-    assert vocabulary_of(gpt2, "always", "").prefix == (50256,)
-    assert vocabulary_of(bert, "always", "").prefix == (101,)
-    never = vocabulary_of(bert, "never", "")
+    assert vocabulary_for(gpt2, "always", "").prefix == (50256,)
+    assert vocabulary_for(bert, "always", "").prefix == (101,)
+    never = vocabulary_for(bert, "never", "")
     assert (never.prefix, never.suffix) == ((), (102,))
     with pytest.raises(EffdimError, match="no beginning-of-sequence"):
-        vocabulary_of(t5, "always", "t5")
+        vocabulary_for(t5, "always", "t5")
 
 
 def test_an_endless_text_is_read_only_as_far_as_needed():

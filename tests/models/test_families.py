@@ -134,7 +134,8 @@ def test_sites_are_verified_in_bfloat16_too(family, offered):
     from effdim.models.anatomy import find_anatomy
 
     with torch.no_grad():
-        assert bool(find_anatomy(build(family).bfloat16(), 2, IDS).sites) == offered
+        model = build(family).bfloat16()
+        assert bool(find_anatomy(model, model, 2, IDS).sites) == offered
 
 
 def test_a_last_state_of_another_width_is_left_out():

@@ -12,7 +12,6 @@ from transformers import AutoTokenizer
 
 from effdim import EffdimError, load
 from effdim.models import network
-from effdim.models.activations import activations_in_pieces
 from effdim.models.checkpoint import open_checkpoint
 from effdim.models.settings import ModelSettings
 
@@ -139,14 +138,6 @@ def test_a_model_loads_once_and_only_one_is_held(model_folder, tmp_path):
     assert loaded(model_folder) is first()
     loaded(tiny.save(tmp_path, tiny.gpt2(seed=1)))
     assert first() is None
-
-
-@torch.no_grad()
-def test_the_faster_activation_changes_no_bit():
-    model, ids = tiny.gpt2(n_inner=9000), torch.arange(61)[None]
-    with activations_in_pieces(model):
-        faster = model(ids).logits
-    assert torch.equal(faster, model(ids).logits)
 
 
 @pytest.mark.slow

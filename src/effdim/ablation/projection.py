@@ -71,6 +71,8 @@ class Projector:
 def project(state: Tensor, mean: Tensor, directions: Tensor, sinks: Tensor) -> Tensor:
     """The state with only `directions` left of its distance from the mean. Sinks are untouched."""
     like = (state.device, torch.promote_types(state.dtype, torch.float32))
-    mean, directions = mean.to(*like), directions.to(*like)
+    mean, directions = (
+        x.to(like[1]).to(state.device) for x in (mean, directions)
+    )  # MPS has no float64
     projected = mean + (state.to(*like) - mean) @ directions @ directions.T
     return torch.where(sinks.to(state.device)[:, None], state, projected.to(state.dtype))

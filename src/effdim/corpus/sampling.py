@@ -1,171 +1,132 @@
-"""Cutting texts into windows, and grouping the windows into samples."""
+"""From a source to samples of windows, with what the user should know about them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
-from effdim.corpus.reading.sources import Record
+from effdim.corpus.consecutive import record_windows, running_windows
+from effdim.corpus.cutting import Cutter, first
+from effdim.corpus.diagnosis import too_little, warn_of_content, warn_of_shortfall
+from effdim.corpus.drawing import Lottery, drawn_from_text, drawn_from_tokens, drawn_records
+from effdim.corpus.records import Chat, Source, TokenIds
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
-from effdim.corpus.text import texts_to_tokenise
-from effdim.corpus.tokens import pieces_of, token_stream
+from effdim.corpus.text import Numbered, filled, from_start, running_text
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
-from effdim.messages import Warn
-from effdim.wording import counted
-
-MIN_RECORD_TOKENS = 8  # below this, a window's median norm can be a sink's
-MIN_TOKENS = 3
-UNKNOWN_SHARE = 0.02
+from effdim.messages import Progress, Warn, no_progress
 
 
 @dataclass(frozen=True)
 class Corpus:
     samples: list[Sample]
-    text_sha256: str  # of as much text as was read
+    text_sha256: str  # of as much text as was tokenised
+    records_sha256: str | None  # of the windows' records, if each window is one
     skipped_records: int
+    notes: list[str]
 
 
 def cut_samples(
-    records: Iterable[Record],
+    source: Source,
     vocabulary: Vocabulary,
     dataset: DatasetSettings,
     sample: SampleSettings,
     warn: Warn,
+    seed: int = 0,
+    progress: Progress = no_progress,
 ) -> Corpus:
-    reader = _Reader(vocabulary, dataset, sample, warn)
-    texts = texts_to_tokenise(records, dataset)
-    windows = reader.running_windows(texts) if dataset.pack else reader.record_windows(texts)
-    taken = list(islice(windows, sample.count * sample.pool))
-    if len(taken) < sample.pool:
-        raise reader.too_little(len(taken))
-    count = len(taken) // sample.pool
-    samples = [taken[at * sample.pool : (at + 1) * sample.pool] for at in range(count)]
+    lottery = Lottery(seed, sample.count * sample.pool, progress)
+    with closing(_Records(source, dataset)) as records:
+        if records.kind is Chat:
+            dataset = replace(dataset, pack=False)
+        _check_kind(records.kind, dataset, sample)
+        cutter = Cutter(vocabulary, dataset, sample)
+        windows = _windows(records, cutter, lottery, warn)
+        taken = list(first(windows, lottery.needed))
+        if len(taken) < sample.pool:
+            raise too_little(cutter, len(taken))
+        count = len(taken) // sample.pool
+        samples = [taken[at * sample.pool : (at + 1) * sample.pool] for at in range(count)]
 
-    if count < sample.count:
-        warn(f"The text fills {counted(count, 'sample')}, not the {sample.count} asked for.")
-    if reader.skipped:
-        warn(f"Skipped {counted(reader.skipped, 'record')} of under {MIN_RECORD_TOKENS} tokens.")
-    if not dataset.pack and sample.pool == 1:
-        warn(
-            "With dataset.pack=false and sample.pool=1 each sample is one record, so the counts "
-            "follow the records' lengths. Raise sample.pool."
+        warn_of_shortfall(cutter, count, warn)
+        warn_of_content(samples, vocabulary, warn)
+        hashes = b"".join(cutter.record_hashes[: count * sample.pool])
+        return Corpus(
+            samples=samples,
+            text_sha256=cutter.digest.hexdigest(),
+            records_sha256=hashlib.sha256(hashes).hexdigest() if hashes else None,
+            skipped_records=cutter.too_short + cutter.unanswered,
+            notes=_only_the_top(windows, records, sample),  # last, since it reads on
         )
-    _warn_of_content(samples, vocabulary, warn)
-    return Corpus(samples, reader.digest.hexdigest(), reader.skipped)
 
 
-def text_tokens_per_window(
-    vocabulary: Vocabulary, dataset: DatasetSettings, sample: SampleSettings
-) -> int:
-    assert sample.length is not None
-    body = sample.length - len(vocabulary.prefix) - len(vocabulary.suffix)
-    least = MIN_TOKENS if dataset.pack else MIN_RECORD_TOKENS
-    if body < least:
+class _Records:
+    """A source's records that are not blank. Each iteration starts at the top."""
+
+    def __init__(self, source: Source, dataset: DatasetSettings) -> None:
+        self._source, self._newlines, self._readings = source, dataset.newlines, ExitStack()
+        self.read = 0
+        reading = self._open()
+        head = list(first(reading, 1))
+        self.kind = type(head[0][1]) if head else None
+        self._begun: list[Iterator[Numbered]] = [chain(head, reading)]
+
+    def __iter__(self) -> Iterator[Numbered]:
+        for record in self._begun.pop() if self._begun else self._open():
+            self.read += 1
+            yield record
+
+    def close(self) -> None:
+        self._readings.close()
+
+    def _open(self) -> Iterator[Numbered]:
+        return filled(self._readings.enter_context(closing(self._source())), self._newlines)
+
+
+def _windows(records: _Records, cutter: Cutter, lottery: Lottery, warn: Warn) -> Iterator[Window]:
+    dataset, at_random = cutter.dataset, cutter.sample.draw == "random"
+    if not dataset.pack and at_random:
+        return drawn_records(lambda: from_start(iter(records), dataset), cutter, lottery)
+    if not dataset.pack:
+        return record_windows(from_start(iter(records), dataset), cutter)
+    contents: Iterator[Any] = (record for _, record in records)
+    if records.kind is TokenIds:
+        tokens = cutter.stream(contents)
+        if at_random:
+            return drawn_from_tokens(tokens, cutter, lottery)
+        return running_windows(tokens, cutter, warn)
+    text = running_text(contents, dataset)
+    if at_random:
+        return drawn_from_text(text, cutter, lottery)
+    return running_windows(cutter.tokens(text), cutter, warn)
+
+
+def _check_kind(kind: type | None, dataset: DatasetSettings, sample: SampleSettings) -> None:
+    name = dataset_name(dataset.source)
+    if kind not in (Chat, None) and sample.tokens != "all":
         raise EffdimError(
-            f"sample.length={sample.length} leaves room for {body} tokens of text. "
-            f"Raise it to {sample.length - body + least} or more."
+            f"sample.tokens={sample.tokens} needs conversations, and {name} has none. "
+            "Drop it, or name a column of messages with dataset.field=."
         )
-    if sample.stride is not None and sample.stride < body * sample.pool:
+    if kind in (Chat, TokenIds) and dataset.start_at:
         raise EffdimError(
-            f"sample.stride={sample.stride} makes samples overlap, so they are not independent. "
-            f"Use {body * sample.pool} or more."
+            f"{name} is not text, so it cannot be searched. Use dataset.start_at=null."
         )
-    return body
+    if kind is Chat and sample.stride:
+        raise EffdimError("Each conversation is one window. Drop sample.stride.")
 
 
-class _Reader:
-    """Yields windows, and keeps count of what went by on the way."""
-
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        dataset: DatasetSettings,
-        sample: SampleSettings,
-        warn: Warn,
-    ) -> None:
-        self.vocabulary, self.dataset, self.sample, self.warn = vocabulary, dataset, sample, warn
-        self.digest = hashlib.sha256()
-        self.passed = self.skipped = self.seen = 0
-        self.body = text_tokens_per_window(vocabulary, dataset, sample)
-
-    def running_windows(self, texts: Iterator[Record]) -> Iterator[Window]:
-        span = self.body * self.sample.pool
-        stride = self.sample.stride or span
-        tokens = self._tokens(next(texts))
-        self.passed = sum(1 for _ in islice(tokens, self.sample.offset))
-        made = 0
-        while len(body := list(islice(tokens, self.body))) == self.body:
-            yield self.vocabulary.window(body)
-            made += 1
-            if made % self.sample.pool == 0:
-                next(islice(tokens, stride - span, stride - span), None)
-        self.seen = len(body)
-        if not made and self.sample.pool == 1 and len(body) >= MIN_TOKENS:
-            self.warn(
-                f"The text is shorter than a window: its {len(body)} tokens are measured whole. "
-                "Counts from windows of different lengths cannot be compared."
-            )
-            yield self.vocabulary.window(body)
-
-    def record_windows(self, texts: Iterator[Record]) -> Iterator[Window]:
-        for text in texts:
-            if self.passed < self.sample.offset:
-                self.passed += sum(1 for _ in self._tokens(text))
-                continue
-            body = list(islice(self._tokens(text), self.body))
-            self.seen += len(body)
-            if len(body) < MIN_RECORD_TOKENS:
-                self.skipped += 1
-            else:
-                yield self.vocabulary.window(body)
-
-    def too_little(self, windows: int) -> EffdimError:
-        name = dataset_name(self.dataset.source)
-        if not (windows or self.seen or self.passed):
-            return EffdimError(f"{name} is empty: it holds no text. Check dataset.source.")
-        if not (windows or self.seen):
-            return EffdimError(
-                f"sample.offset={self.sample.offset} is past the end of {name}, which has "
-                f"{counted(self.passed, 'token')}. Lower it."
-            )
-        if self.sample.pool > 1:
-            return EffdimError(
-                f"{name} fills {counted(windows, 'window')}, too few for "
-                f"sample.pool={self.sample.pool}. Lower that, or use a longer text."
-            )
-        if self.skipped:
-            return EffdimError(
-                f"Every record of {name} has under {MIN_RECORD_TOKENS} tokens. "
-                "Use dataset.pack=true, or another dataset.field."
-            )
-        return EffdimError(
-            f"{name} gives only {counted(self.seen, 'token')} from sample.offset="
-            f"{self.sample.offset} on. Use a longer text."
-        )
-
-    def _tokens(self, text: Record) -> Iterator[int]:
-        return token_stream(map(self._hashed, pieces_of(text)), self.vocabulary.encode)
-
-    def _hashed(self, piece: str) -> str:
-        try:
-            self.digest.update(piece.encode())
-        except UnicodeEncodeError as error:
-            near = piece[max(error.start - 20, 0) : error.end]
-            raise EffdimError(
-                f"The text holds half of a surrogate pair, at {near!a}. Mend or remove it."
-            ) from None
-        return piece
-
-
-def _warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -> None:
-    bodies = [window.body for sample in samples for window in sample]
-    unknown = sum(int((body == vocabulary.unknown).sum()) for body in bodies)
-    if (share := unknown / sum(map(len, bodies))) > UNKNOWN_SHARE:
-        warn(f"{share:.0%} of the tokens are the unknown token: the model cannot read this text.")
-    distinct = {b"".join(window.body.tobytes() for window in sample) for sample in samples}
-    if len(distinct) < len(samples):
-        warn(
-            f"Only {len(distinct)} of the {len(samples)} samples differ, so intervals and "
-            "p-values are too small. Remove the repeats from the text."
-        )
+def _only_the_top(
+    windows: Iterator[Window], records: _Records, sample: SampleSettings
+) -> list[str]:
+    if sample.draw == "random" or sample.stride:
+        return []
+    with suppress(EffdimError):  # what lies beyond the samples need not be sound
+        if next(windows, None) and records.read > 1:
+            return [
+                "The samples come from the top of the source alone. If its records are sorted or "
+                "grouped, that biases the count: use sample.draw=random."
+            ]
+    return []

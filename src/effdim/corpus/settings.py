@@ -1,7 +1,7 @@
 """Which text to read, how to cut it, its control, and what to call it."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from effdim.checks import (
     check_at_least,
@@ -13,6 +13,10 @@ from effdim.corpus.controls import TOKEN_CONTROLS
 from effdim.errors import EffdimError
 from effdim.geometry.views import REDUCTIONS
 
+BUNDLED = {
+    f"bundled:{name}": Path(__file__).with_name("texts") / file
+    for name, file in [("prose", "prose.txt"), ("html", "page.html"), ("code", "code.txt")]
+}
 _KNOWN_URLS = {
     "https://www.gutenberg.org/cache/epub/11/pg11.txt": "alice",
     "https://www.gutenberg.org/cache/epub/12/pg12.txt": "looking_glass",
@@ -28,11 +32,13 @@ class DatasetSettings:
     encoding: str | None = None
     field: str | None = None
     pack: bool = True
+    min_tokens: int = 8
 
     def check(self) -> None:
         check_filled("dataset.source", self.source, "a file, folder, glob or URL")
         check_choice("dataset.newlines", self.newlines, "lf", "keep")
         check_switch("dataset.pack", self.pack)
+        check_at_least("dataset.min_tokens", self.min_tokens, 1)
         if self.encoding is not None:
             try:
                 "a".encode(self.encoding)
@@ -66,6 +72,8 @@ class SampleSettings:
     pool: int = 1
     stride: int | None = None
     rows: str = "all"
+    draw: str = "consecutive"
+    tokens: str = "all"
 
     def check(self) -> None:
         check_at_least("sample.count", self.count, 1)
@@ -76,6 +84,12 @@ class SampleSettings:
         if self.stride is not None:
             check_at_least("sample.stride", self.stride, 1)
         check_choice("sample.rows", self.rows, "all", *REDUCTIONS)
+        check_choice("sample.draw", self.draw, "consecutive", "random")
+        check_choice("sample.tokens", self.tokens, "all", "assistant")
+        if self.draw == "random" and (self.offset or self.stride):
+            raise EffdimError(
+                "sample.draw=random picks the places. Drop sample.offset and sample.stride."
+            )
         if self.rows != "all" and self.pool == 1:
             raise EffdimError(
                 f"sample.rows={self.rows} leaves one row a window, which has no variance. "

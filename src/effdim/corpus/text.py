@@ -1,34 +1,78 @@
-"""From records to the texts that are tokenised: line ends, packing and the starting point."""
+"""From records to what is tokenised: line ends, blank records, packing and the starting point."""
 
 from collections.abc import Iterable, Iterator
 from io import IncrementalNewlineDecoder
 from itertools import chain
+from typing import TypeAlias
 
-from effdim.corpus.reading.sources import Record
+from effdim.corpus.records import Chat, Record, Text, TokenIds
 from effdim.corpus.settings import DatasetSettings
+from effdim.corpus.tokens import MAX_UNBROKEN
 from effdim.errors import EffdimError
 
 SEPARATOR = "\n\n"
+Numbered: TypeAlias = tuple[int, Record]  # a record, after its place in the source
 
 
-def texts_to_tokenise(records: Iterable[Record], dataset: DatasetSettings) -> Iterator[Record]:
-    """One running text if records are packed, else a text for each record that is not blank."""
-    texts = _not_blank(_tidied(record, dataset.newlines) for record in records)
-    if dataset.pack:
-        texts = iter([_packed(texts)])
+def filled(records: Iterable[Record], newlines: str) -> Iterator[Numbered]:
+    """The records that are not blank, tidied. They must be of one kind."""
+    kinds = set()
+    for number, record in enumerate(records):
+        if not isinstance(record, TokenIds | Chat):
+            if not (text := _unless_blank(_tidied(record, newlines))):
+                continue
+            record = text
+        kinds.add(type(record))
+        if len(kinds) > 1:
+            raise EffdimError(
+                f"Record {number + 1} is of another kind than those before it. "
+                "Keep texts, token ids and conversations in separate sources."
+            )
+        yield number, record
+
+
+def running_text(texts: Iterable[Text], dataset: DatasetSettings) -> Text:
+    """All the texts as one, from `dataset.start_at` on."""
+    return next(from_start(iter([(0, _packed(texts))]), dataset))[1]  # type: ignore[return-value]
+
+
+def from_start(records: Iterator[Numbered], dataset: DatasetSettings) -> Iterator[Numbered]:
     if not dataset.start_at:
-        yield from texts
+        yield from records
         return
     start = "".join(_tidied([dataset.start_at], dataset.newlines))
-    for text in texts:
-        if rest := _from(start, iter(text)):
-            yield rest
-            yield from texts
+    for number, record in records:
+        if isinstance(record, TokenIds | Chat):
+            break
+        if rest := _from(start, iter(record)):
+            yield number, rest
+            yield from records
             return
     raise EffdimError(
         f"The text does not hold dataset.start_at={dataset.start_at!r}.\n"
         "Check its spaces and quotes, or begin at the top with dataset.start_at=null."
     )
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(error.start - 20, 0) : error.end]
+        raise EffdimError(
+            f"The text holds half of a surrogate pair, at {near!a}. Mend or remove it."
+        ) from None
+
+
+def _unless_blank(chunks: Iterator[str]) -> Text | None:
+    head = ""
+    for chunk in chunks:
+        if chunk and not chunk.isspace():
+            return chain([head, chunk], chunks)
+        if len(head) > MAX_UNBROKEN and chunk:
+            raise EffdimError(f"The text opens with over {MAX_UNBROKEN:,} blanks. Remove them.")
+        head += chunk
+    return None
 
 
 def _tidied(chunks: Iterable[str], newlines: str) -> Iterator[str]:
@@ -38,24 +82,14 @@ def _tidied(chunks: Iterable[str], newlines: str) -> Iterator[str]:
     yield decoder.decode("", final=True)
 
 
-def _not_blank(texts: Iterable[Iterator[str]]) -> Iterator[Record]:
-    for text in texts:
-        head = []
-        for chunk in text:
-            head.append(chunk)
-            if chunk.strip():
-                yield chain(head, text)
-                break
-
-
-def _packed(texts: Iterable[Record]) -> Iterator[str]:
+def _packed(texts: Iterable[Text]) -> Iterator[str]:
     for number, text in enumerate(texts):
         if number:
             yield SEPARATOR
         yield from text
 
 
-def _from(start: str, chunks: Iterator[str]) -> Record | None:
+def _from(start: str, chunks: Iterator[str]) -> Text | None:
     recent = ""
     for chunk in chunks:
         recent = recent[-len(start) :] + chunk

@@ -1,13 +1,13 @@
 """Tokenising a text piece by piece, with the ids that tokenising it whole would give."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from effdim.errors import EffdimError
 
 PIECE = 32_768  # characters
 OVERLAP = 2_048
 AGREEMENT = 16  # tokens
-MAX_UNBROKEN = 8_000_000  # characters
+MAX_UNBROKEN = 1_000_000  # characters
 
 
 def pieces_of(chunks: Iterable[str], size: int = PIECE) -> Iterator[str]:
@@ -56,11 +56,11 @@ def token_stream(pieces: Iterable[str], encode: Callable[[str], list[int]]) -> I
 
 def _seam(before: list[int], shared: list[int], after: list[int]) -> int | None:
     """A place in the overlap's own tokens that neither its start nor its end has disturbed."""
-    first = len(shared) - _common_start(before[::-1], shared[::-1])
-    last = _common_start(shared, after)
+    first = len(shared) - common_start(before[::-1], shared[::-1])
+    last = common_start(shared, after)
     return (first + last) // 2 if last - first >= AGREEMENT else None
 
 
-def _common_start(one: list[int], other: list[int]) -> int:
+def common_start(one: Sequence[object], other: Sequence[object]) -> int:
     differ = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differ, min(len(one), len(other)))

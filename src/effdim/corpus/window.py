@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -36,12 +36,23 @@ class Vocabulary:
     suffix: tuple[int, ...]
     ordinary: np.ndarray  # the ids that are not special, in order
     unknown: int | None
+    special: frozenset[int] = frozenset()
+    # A conversation's ids, and for each the number of its turn, or -1 if it is the template's.
+    templated: Callable[[list[dict[str, Any]]], tuple[list[int], np.ndarray]] | None = None
+    template_marks: tuple[str, ...] = ()  # the special tokens that the chat template writes
 
     def spell(self, token: int) -> str:
         return self.decode([token]).replace("\0", "␀")  # CSV readers stop at a NUL
 
+    def unframed(self, ids: list[int]) -> list[int]:
+        """The ids without the special tokens that `window` adds anyway."""
+        start = len(self.prefix) if tuple(ids[: len(self.prefix)]) == self.prefix else 0
+        end = len(ids) - len(self.suffix)
+        return ids[start:end] if tuple(ids[end:]) == self.suffix else ids[start:]
+
     def window(self, body: list[int], record: int | None = None) -> Window:
         ids = np.array([*self.prefix, *body, *self.suffix], "<i8")
         special = np.ones(len(ids), bool)
-        special[len(self.prefix) : len(self.prefix) + len(body)] = False
+        # Text never gives a special token, but a column of token ids may.
+        special[len(self.prefix) : len(self.prefix) + len(body)] = [x in self.special for x in body]
         return Window(ids, special, np.ones(len(ids), bool), record)

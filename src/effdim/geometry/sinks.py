@@ -16,9 +16,14 @@ class Sinks:
     layer: np.ndarray
 
 
-def find_sinks(norms: np.ndarray, special: np.ndarray) -> Sinks:
-    """`norms` is (layers 0…L of the residual stream, tokens); `special` marks special tokens."""
+def find_sinks(norms: np.ndarray, special: np.ndarray, typical: np.ndarray | None = None) -> Sinks:
+    """`norms` is (layers 0…L of the residual stream, tokens); `special` marks special tokens.
+
+    `typical` is each layer's usual norm, for a window so short that its median may be a sink's.
+    """
     median = np.median(norms, axis=-1, keepdims=True)
+    if typical is not None:
+        median = np.minimum(median, typical[:, None])
     ratios = np.divide(norms, median, out=np.zeros_like(norms), where=median > 0)
     ratio = ratios.max(0)
     mask = special | (ratio > SINK_RATIO)

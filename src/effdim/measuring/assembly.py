@@ -84,6 +84,7 @@ def assemble(
         notes=[
             *token_notes(measurements["real"], sinks, subject.layers, settings, subject.spell),
             *profile_notes(profile, subject.text.samples),
+            *journal.notes,
         ],
         metrics=metrics,
         table_rows={name: len(table) for name, table in tables.items()},

@@ -13,6 +13,7 @@ from effdim.messages import Progress, no_progress
 class Journal:
     progress: Progress = no_progress
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     samples: dict[str, int] = field(default_factory=lambda: {"measured": 0, "cached": 0})
     device: str | None = None  # stays None if no weights are needed

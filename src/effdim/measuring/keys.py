@@ -17,9 +17,14 @@ _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
 def model_key(checkpoint: Checkpoint, settings: Settings, untrained: bool = False) -> list[Any]:
     # A seed's weights may differ between torch versions, and a family's code between releases.
     weights = ["untrained", settings.seed, _LIBRARIES["torch"]] if untrained else "trained"
-    model = settings.model
-    tf32 = model.tf32 and resolve_device(settings.device).type == "cuda"  # a CPU ignores it
-    return [checkpoint.fingerprint, weights, model.dtype, tf32, _LIBRARIES["transformers"]]
+    model, device = settings.model, resolve_device(settings.device).type
+    key = [checkpoint.fingerprint, weights, model.dtype, _LIBRARIES["transformers"]]
+    if model.tf32 and device == "cuda":
+        key.append("tf32")
+    if model.is_16_bit:  # each kernel rounds in its own way, and here that moves the counts
+        attention = getattr(checkpoint.config, "_attn_implementation", None)
+        key += [device, attention, _LIBRARIES["torch"]]
+    return key
 
 
 def windows_key(windows: Iterable[Window]) -> str:

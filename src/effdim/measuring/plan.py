@@ -1,7 +1,6 @@
 """From settings to the windows of each condition. It needs no weights."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from effdim.corpus.controls import control_window
+from effdim.corpus.cutting import text_tokens_per_window
 from effdim.corpus.reading.sources import read_records
-from effdim.corpus.sampling import Corpus, cut_samples, text_tokens_per_window
+from effdim.corpus.records import Record
+from effdim.corpus.sampling import Corpus, cut_samples
 from effdim.corpus.settings import SampleSettings
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
@@ -55,13 +56,21 @@ class Plan:
 def prepare(
     settings: Settings,
     checkpoint: Checkpoint,
-    texts: list[str] | None = None,
+    texts: list[Record] | None = None,
     progress: Progress = no_progress,
 ) -> Plan:
     """`texts` stands in for `dataset.source`. Every mistake that needs no weights shows here."""
-    settings, journal = fitted_to_model(settings, checkpoint), Journal(progress)
+    settings, journal = (
+        fitted_to_model(settings, checkpoint),
+        Journal(progress, list(checkpoint.warnings)),
+    )
     if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
         journal.warn("model.tf32 has no effect without a CUDA device.")
+    if settings.model.is_16_bit:
+        journal.warn(
+            f"Counts in {settings.model.dtype} are less exact: its rounding depends on the device "
+            "and the attention kernel, and can move them by 5% or more. Confirm them in float32."
+        )
     read = partial(_read, settings, checkpoint, texts, progress)
     with journal.timed("read"):
         held_back = _ablation_windows(settings, read) if settings.ablation.kind != "none" else []
@@ -69,6 +78,8 @@ def prepare(
         conditions = [Condition("real", corpus.samples, Weights(model_key(checkpoint, settings)))]
         if settings.control.kind != "none":
             conditions.append(_control(conditions[0], settings, checkpoint, journal.warn))
+    if corpus.records_sha256:  # conversations are never packed, whatever the setting says
+        settings = replace(settings, dataset=replace(settings.dataset, pack=False))
     seconds = journal.seconds["read"]
     return Plan(settings, checkpoint, corpus, conditions, held_back, journal.warnings, seconds)
 
@@ -80,22 +91,25 @@ def fitted_to_model(settings: Settings, checkpoint: Checkpoint) -> Settings:
     _check_blocks(settings.control.block_size, body)
     if settings.ablation.kind != "none":
         _check_ablation(settings.ablation, checkpoint)
-    return replace(settings, sample=sample)
+    return replace(settings, sample=sample, model=settings.model.with_step())
 
 
 def _read(
     settings: Settings,
     checkpoint: Checkpoint,
-    texts: list[str] | None,
+    texts: list[Record] | None,
     progress: Progress,
     sample: SampleSettings,
     warn: Warn,
 ) -> Corpus:
     dataset, folder = settings.dataset, settings.cache.folder
     downloads = folder / "texts" if folder else None
-    records = read_records(dataset, downloads, warn) if texts is None else ([t] for t in texts)
-    with closing(records):
-        corpus = cut_samples(records, checkpoint.vocabulary, dataset, sample, warn)
+
+    def source() -> Generator[Record, None, None]:
+        yield from read_records(dataset, downloads, warn) if texts is None else texts
+
+    vocabulary = checkpoint.vocabulary
+    corpus = cut_samples(source, vocabulary, dataset, sample, warn, settings.seed, progress)
     checkpoint.check_ids(corpus.samples)
     return corpus
 

@@ -1,6 +1,8 @@
 """What a run measured, as its record states it."""
 
 import hashlib
+import os
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +18,7 @@ def model_record(plan: Plan, width: int) -> ModelRecord:
     checkpoint, vocabulary = plan.checkpoint, plan.checkpoint.vocabulary
     return ModelRecord(
         id=checkpoint.settings.id,
-        commit=checkpoint.location.commit,
+        commit=checkpoint.sources[-1].commit,
         fingerprint=checkpoint.fingerprint,
         type=checkpoint.config.model_type,
         blocks=checkpoint.blocks,
@@ -37,16 +39,27 @@ def text_record(plan: Plan) -> TextRecord:
         tokens=sum(map(len, windows)),
         longest_window=max(map(len, windows)),
         skipped_records=corpus.skipped_records,
+        records_sha256=corpus.records_sha256,
+        source_sha256=_place_hash(plan.settings.dataset.source),
     )
 
 
 def inputs_of(plan: Plan) -> list[Any]:
     """The weights and the windows, for the run's identity."""
     conditions = [[each.weights.key, windows_key(each.windows)] for each in plan.conditions]
-    return [conditions, windows_key(plan.ablation_windows)]
+    # Weights without a fingerprint may have changed since any other run.
+    weights = plan.checkpoint.fingerprint or uuid.uuid4().hex
+    return [weights, conditions, windows_key(plan.ablation_windows)]
 
 
 def _ids_hash(windows: Iterable[Window]) -> str:
     """SHA-256 of all the ids, joined by commas: easy to reproduce in any language."""
     text = ",".join(",".join(map(str, window.ids.tolist())) for window in windows)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _place_hash(source: str) -> str | None:
+    path = os.path.expanduser(source)
+    if not (os.path.exists(path) or "*" in path):
+        return None
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()

@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 import torch
 from torch import Tensor, nn
 
-from effdim.models.trace import Call, trace
+from effdim.models.trace import Call, Forward, trace
 
 
 class Unreadable(Exception):
@@ -20,6 +20,7 @@ class Anatomy:
     final_norm: nn.Module | None
     sites: dict[str, list[nn.Module]]  # "attention" and "mlp", only where they are verified
     width: int
+    used: set[nn.Module]  # what runs up to the last captured state
     unused: set[nn.Module]  # what runs only after the last captured state, such as a pooler
 
     def layers_at(self, site: str) -> int:
@@ -28,8 +29,8 @@ class Anatomy:
         return len(self.blocks) + (1 if self.final_norm is None else 2)
 
 
-def find_anatomy(trunk: nn.Module, depth: int, ids: Tensor) -> Anatomy:
-    calls = _trace_unchanged(trunk, ids)
+def find_anatomy(trunk: nn.Module, forward: Forward, depth: int, ids: Tensor) -> Anatomy:
+    calls = _trace_unchanged(trunk, forward, ids)
     blocks = _blocks(trunk, calls, depth, ids.shape)
     last = blocks[-1]
     after = [call for call in calls if call.start > last.end]
@@ -37,20 +38,22 @@ def find_anatomy(trunk: nn.Module, depth: int, ids: Tensor) -> Anatomy:
     if norm and not (_continues(last.output, norm.input) and _same_shape(norm.output, last.output)):
         norm = None
     end = (norm or last).end
+    used = {call.module for call in calls if call.start < end}
     assert last.output is not None
     return Anatomy(
         blocks=[call.module for call in blocks],
         final_norm=norm.module if norm else None,
         sites=_sites(blocks, calls),
         width=last.output.shape[-1],
-        unused={call.module for call in after} - {c.module for c in calls if c.start < end},
+        used=used,
+        unused={call.module for call in after} - used,
     )
 
 
-def _trace_unchanged(trunk: nn.Module, ids: Tensor) -> list[Call]:
+def _trace_unchanged(trunk: nn.Module, forward: Forward, ids: Tensor) -> list[Call]:
     """BigBird swaps its attention for good when it sees an input as short as this one."""
     before = {module: (dict(vars(module)), dict(module._modules)) for module in trunk.modules()}
-    calls = trace(trunk, ids)
+    calls = trace(trunk, forward, ids)
     if any(module._modules != children for module, (_, children) in before.items()):
         for module, (attributes, children) in before.items():
             vars(module).update(attributes, _modules=children)
@@ -65,7 +68,11 @@ def _blocks(trunk: nn.Module, calls: list[Call], depth: int, shape: torch.Size) 
             continue
         members = set(candidate)
         blocks = [call for call in calls if call.module in members]
-        if len(blocks) != depth or (first := blocks[0].input) is None or first.shape[:-1] != shape:
+        if len(blocks) != depth or (first := blocks[0].input) is None:
+            continue
+        if first.dim() == 3 and len(first) == shape[0] and first.shape[1] > shape[1]:
+            raise Unreadable("it adds tokens of its own to the text, as prompt tuning does")
+        if first.shape[:-1] != shape:
             continue
         if all(_same_shape(call.output, first) for call in blocks) and all(
             _continues(before.output, after.input) for before, after in pairwise(blocks)

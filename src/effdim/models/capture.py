@@ -15,7 +15,7 @@ from effdim.errors import EffdimError
 from effdim.geometry.arrays import Array
 from effdim.models.device import batch_tokens
 from effdim.models.network import Network
-from effdim.models.trace import hooked, run, state_in, state_out
+from effdim.models.trace import hooked, state_in, state_out
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
     anatomy, depth = network.anatomy, len(network.anatomy.blocks)
     residual = site == "residual"
     layers = anatomy.layers_at(site)
-    weights = next(network.trunk.parameters()).dtype
+    weights = next(x.dtype for x in network.trunk.parameters() if x.is_floating_point())
     like: dict[str, Any] = {
         "dtype": torch.promote_types(weights, torch.float32),
         # The spectra need float64, which Apple's GPUs lack.
@@ -103,7 +103,7 @@ def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
                 hooks.enter_context(hooked(module, after=keeper(lambda: finished)))
         elif anatomy.final_norm is not None:
             hooks.enter_context(hooked(anatomy.final_norm, after=keeper(lambda: depth + 1)))
-        run(network.trunk, ids)
+        network.forward(ids)
 
     _check_finite(network, weights, [(stream_norms, 0), (norms, 0 if residual else 1)])
     stacks = stack if stack.is_cuda else stack.numpy()

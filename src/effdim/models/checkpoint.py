@@ -1,9 +1,7 @@
 """Everything about a model that can be known before its weights load."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,14 +10,27 @@ from transformers.models.auto import modeling_auto
 
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
-from effdim.models.fingerprint import folder_fingerprint, folder_version, module_fingerprint
-from effdim.models.location import Location, locate
+from effdim.models.fingerprint import (
+    FileVersion,
+    location_fingerprint,
+    model_files,
+    module_fingerprint,
+)
+from effdim.models.location import Location, locate, locate_model
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
+from effdim.models.tokenizer import TOKENIZER_FILES, Tokenizers, load_tokenizers
 from effdim.models.vocabulary import vocabulary_of
+from effdim.models.wrappers import inner_model
 
 DEFAULT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _NO_LIMIT = 10**9  # tokenizers spell "none" as a huge number
 
 
@@ -32,6 +43,17 @@ class Checkpoint:
     vocabulary: Vocabulary
     context: int | None
     module: Any = None  # a caller's own model
+    adapter: Location | None = None
+    files: tuple[list[FileVersion], ...] = ()  # of `sources`, as they were when fingerprinted
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> list[Location]:
+        return [self.location, self.adapter] if self.adapter else [self.location]
+
+    @property
+    def width(self) -> int | None:
+        return getattr(_text_config(self.config), "hidden_size", None)
 
     @property
     def blocks(self) -> int:
@@ -44,10 +66,9 @@ class Checkpoint:
             return False
         if kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
             return bool(getattr(self.config, "is_decoder", False))
-        remote = getattr(self.config, "auto_map", {})
         return (
             kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-            or "AutoModelForCausalLM" in remote
+            or "AutoModelForCausalLM" in own_classes(self.config)
         )
 
     def window_length(self, asked: int | None) -> int:
@@ -60,38 +81,64 @@ class Checkpoint:
             )
         return asked
 
+    def check_unchanged(self) -> None:
+        if self.files != tuple(map(model_files, self.sources)):
+            raise EffdimError(
+                f"The files of {self.settings.id} changed while they were being read. "
+                "Repeat the run once they are saved, or measure a copy."
+            )
+
     def check_ids(self, samples: list[Sample]) -> None:
         size = getattr(_text_config(self.config), "vocab_size", None)
         largest = max(int(window.ids.max()) for sample in samples for window in sample)
         if size is not None and largest >= size:
             raise EffdimError(
-                f"The tokenizer gives id {largest}, but {self.settings.id} has only {size} "
+                f"The text gives token id {largest}, but {self.settings.id} has only {size} "
                 "embeddings. Use the tokenizer that belongs to the model."
             )
 
 
 def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoint:
-    location = locate(settings)
+    location, adapter = locate_model(settings)
+    sources = [location, adapter] if adapter else [location]
+    files = tuple(map(model_files, sources))  # first, so that any later change shows
     with quiet():
         try:
             config = transformers.AutoConfig.from_pretrained(location.name, **location.options)
-            if tokenizer is None:
-                version = location.commit or folder_version(Path(location.name))
-                tokenizer = _tokenizer(location, version)
+            own = adapter if adapter and adapter.file("tokenizer_config.json") else location
+            tokenizers = _tokenizers(settings, tokenizer, own)
+        except EffdimError:
+            raise
         except Exception as error:  # transformers has no common class of errors
             raise load_error(settings.id, error) from None
-        name, commit = location.name, location.commit
-        fingerprint = f"{name}@{commit}" if commit else folder_fingerprint(Path(name))
-        return _described(settings, location, fingerprint, config, tokenizer)
+        checkpoint = _described(settings, location, config, tokenizers)
+    parts = list(map(location_fingerprint, sources, files))
+    if settings.trust_remote_code and own_classes(config):
+        parts.append("own code")
+    checkpoint = replace(
+        checkpoint,
+        fingerprint="+".join(parts),
+        adapter=adapter,
+        files=files,
+        warnings=(*checkpoint.warnings, *_passed_over(config, location)),
+    )
+    checkpoint.check_unchanged()
+    return checkpoint
 
 
 def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bool) -> Checkpoint:
     """A caller's loaded model. Hashing reads every weight, so it is done only for a cache."""
-    fingerprint = module_fingerprint(module) if hashed else None
+    config, location = inner_model(module).config, Location(settings.id)
     with quiet():
-        return _described(
-            settings, Location(settings.id), fingerprint, module.config, tokenizer, module
-        )
+        tokenizers = _tokenizers(settings, tokenizer, location)
+        checkpoint = _described(settings, location, config, tokenizers, module)
+    return replace(checkpoint, fingerprint=module_fingerprint(module, config) if hashed else None)
+
+
+def own_classes(config: Any) -> dict[str, str]:
+    """The model classes that come with a checkpoint, by the Auto class that loads each."""
+    classes = getattr(config, "auto_map", None) or {}
+    return {auto: path for auto, path in classes.items() if auto.startswith("AutoModel")}
 
 
 def load_error(name: str, error: Exception) -> EffdimError:
@@ -106,18 +153,45 @@ def load_error(name: str, error: Exception) -> EffdimError:
     )
 
 
-@lru_cache(maxsize=1)
-def _tokenizer(location: Location, version: Hashable) -> Any:
-    """Kept for the next job, because tokenizers 0.23 never frees an instance's word cache."""
-    return transformers.AutoTokenizer.from_pretrained(location.name, **location.options)
+def _tokenizers(settings: ModelSettings, given: Any, own: Location) -> Tokenizers:
+    if given is not None:
+        return Tokenizers(given, given)
+    if settings.tokenizer is None:
+        return load_tokenizers(own, settings.id)
+    named = locate(settings.tokenizer, None, TOKENIZER_FILES, "model.tokenizer")
+    named = replace(named, trust_remote_code=settings.trust_remote_code)
+    return load_tokenizers(named, settings.tokenizer)
+
+
+def _passed_over(config: Any, location: Location) -> Iterator[str]:
+    """What the checkpoint holds, and transformers will leave aside without a word."""
+    if own_classes(config):
+        if not location.trust_remote_code:
+            yield (
+                f"The checkpoint comes with its own code, but the stock {config.model_type} class "
+                "is measured. If they differ, read the code and add model.trust_remote_code=true."
+            )
+    elif (saved := next(iter(config.architectures or []), None)) and saved not in dir(transformers):
+        yield (
+            f"The checkpoint was saved as {saved}, whose code it lacks, so the stock "
+            f"{config.model_type} class is measured. If they differ, pass the loaded model."
+        )
+    # In the order in which transformers prefers them.
+    present = [] if location.commit else list(filter(None, map(location.file, _WEIGHT_FILES)))
+    for other in present[1:]:
+        are_shards = other.name == f"{present[0].name}.index.json"
+        if are_shards or other.stat().st_mtime > present[0].stat().st_mtime:
+            yield (
+                f"The folder holds two sets of weights. {present[0].name} is measured, but "
+                f"{other.name} may be newer. Remove the one that is out of date."
+            )
 
 
 def _described(
     settings: ModelSettings,
     location: Location,
-    fingerprint: str | None,
     config: Any,
-    tokenizer: Any,
+    tokenizers: Tokenizers,
     module: Any = None,
 ) -> Checkpoint:
     if not isinstance(getattr(_text_config(config), "num_hidden_layers", None), int):
@@ -125,9 +199,11 @@ def _described(
             f"Cannot read {settings.id} ({config.model_type}): its config has no number of "
             "layers. Only text models with one stack of blocks can be measured."
         )
-    vocabulary = vocabulary_of(tokenizer, settings.bos, settings.id)
-    context = _context(config, tokenizer, module, settings.trust_remote_code)
-    return Checkpoint(settings, location, fingerprint, config, vocabulary, context, module)
+    vocabulary = vocabulary_of(tokenizers, settings.bos, settings.tokenizer or settings.id)
+    context = _context(config, tokenizers.main, module, settings.trust_remote_code)
+    return Checkpoint(
+        settings, location, None, config, vocabulary, context, module, warnings=tokenizers.warnings
+    )
 
 
 def _text_config(config: Any) -> Any:

@@ -1,5 +1,7 @@
 """Where the model runs, at what precision, and how much fits."""
 
+import multiprocessing
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -72,6 +74,26 @@ def precision_set(tf32: bool) -> Iterator[None]:
         cudnn.allow_tf32 = convolutions
         for backend, before in zip(backends, each_before, strict=True):
             backend.fp32_precision = before
+
+
+_forks: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
+
+@contextmanager
+def safe_after_fork() -> Iterator[None]:
+    """A forked process has none of OpenMP's threads, and torch would wait for them for ever."""
+    threads, parent = torch.get_num_threads(), multiprocessing.parent_process()
+    is_forked = _forks or (parent and multiprocessing.get_start_method() == "fork")
+    if not is_forked:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

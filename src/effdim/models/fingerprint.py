@@ -9,15 +9,32 @@ from typing import Any, TypeAlias
 
 import torch
 
+from effdim.models.location import Location
+
 FileVersion: TypeAlias = tuple[Path, int, int, int, int]
-_MODEL_FILES = ("config.json", "*.safetensors", "*.bin", "*.index.json", "*.py")
+_MODEL_FILES = (
+    "config.json",
+    "adapter_config.json",
+    "*.safetensors",
+    "*.bin",
+    "*.index.json",
+    "*.py",
+)
 
 
-def folder_fingerprint(folder: Path) -> str:
-    files = sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)})
+def model_files(location: Location) -> list[FileVersion]:
+    """Changes whenever a folder's model does. A commit on the hub never changes."""
+    patterns = () if location.commit else _MODEL_FILES
+    return sorted({_version(x) for each in patterns for x in Path(location.name).glob(each)})
+
+
+def location_fingerprint(location: Location, files: list[FileVersion]) -> str:
+    if location.commit:
+        return f"{location.name}@{location.commit}"
     with ThreadPoolExecutor(4) as pool:
-        hashes = pool.map(_file_hash, map(_version, files))
-        listing = [*zip((path.name for path in files), hashes, strict=True)]
+        listing = [
+            *zip((path.name for path, *_ in files), pool.map(_file_hash, files), strict=True)
+        ]
     return "sha256:" + hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
@@ -26,12 +43,12 @@ def folder_version(folder: Path) -> frozenset[FileVersion]:
     return frozenset(_version(path) for path in folder.iterdir() if path.is_file())
 
 
-def module_fingerprint(module: Any) -> str | None:
+def module_fingerprint(module: Any, config: Any) -> str | None:
     """None where weights and config do not determine the states, so that nothing is cached."""
     tensors = [*module.named_parameters(), *module.named_buffers()]
     if _is_modified(module) or any(tensor.is_meta for _, tensor in tensors):
         return None
-    digest = hashlib.sha256(module.config.to_json_string().encode())
+    digest = hashlib.sha256(config.to_json_string().encode())
     digest.update(repr(module).encode())  # a swapped layer may have no weights
     for name, tensor in tensors:
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
@@ -46,8 +63,11 @@ def _is_modified(module: torch.nn.Module) -> bool:
         extras += [part.forward] if "forward" in vars(part) else []
         if any(not getattr(each, "__module__", "").startswith("transformers.") for each in extras):
             return True
-    # Adapters are switched on and off without a change to any weight.
-    return hasattr(module, "peft_config")
+    # Code of the caller's own can change, and adapters be switched, with no change to any weight.
+    is_stock = (
+        type(x).__module__.startswith(("torch.", "transformers.")) for x in module.modules()
+    )
+    return hasattr(module, "peft_config") or not all(is_stock)
 
 
 def _version(path: Path) -> FileVersion:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from effdim.errors import EffdimError
 from effdim.models.device import precision_set
 from effdim.models.network import Network
-from effdim.models.trace import forward_replaced, hooked, run, state_in, state_out
+from effdim.models.trace import first_token_only, forward_replaced, hooked, run, state_in, state_out
 
 CHUNK_LOGITS = 2**24  # 64 MB at a time, whatever the vocabulary
 Change = Callable[[Tensor], Tensor]
@@ -63,8 +63,8 @@ class Predictor:
             actual, targets = targets[: len(before)], targets[len(before) :]
             # Where a model rules a token out, both are minus infinity.
             drop = torch.sub(before, after, out=after).nan_to_num_(0.0)
-            rise += float(drop.gather(1, actual.to(drop.device)).double().sum())
-            kl += float(drop.mul_(before.exp()).sum(-1).double().sum())
+            rise += float(drop.gather(1, actual.to(drop.device)).cpu().double().sum())
+            kl += float(drop.mul_(before.exp()).sum(-1).cpu().double().sum())
         predictions = intact.ids.shape[1] - 1
         return kl / predictions, rise / predictions
 
@@ -106,7 +106,7 @@ class Predictor:
 
         def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             seen.append(args[0])
-            return (args[0][:, :1], *args[1:]), kwargs
+            return first_token_only(args, kwargs)
 
         with hooked(self.head, before):
             run(self.network.model, ids)

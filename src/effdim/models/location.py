@@ -1,17 +1,25 @@
 """Finding a model's files: in a folder, on the hub, or in the hub's local copy."""
 
+import json
 import os
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import get_session, hf_hub_download, hf_hub_url
-from huggingface_hub.errors import GatedRepoError, HFValidationError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+)
 
-from effdim.errors import EffdimError
+from effdim.errors import EffdimError, first_line, require_extra
 from effdim.models.settings import ModelSettings
 
 PROBE_SECONDS = 10
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -30,33 +38,79 @@ class Location:
             "trust_remote_code": self.trust_remote_code,
         }
 
+    def file(self, name: str) -> Path | None:
+        """A file that the model need not have."""
+        if self.commit is None:
+            return path if (path := Path(self.name, name)).is_file() else None
+        return _fetched(self.name, name, self.commit, self.offline)
 
-def locate(settings: ModelSettings) -> Location:
-    name, folder = settings.id, Path(os.path.expanduser(settings.id))
-    if folder.is_dir():
-        if settings.revision is not None:
-            raise EffdimError(f"{name} is a folder, which has no revisions. Drop model.revision.")
-        if (folder / "adapter_config.json").exists():
-            raise EffdimError(f"{name} holds an adapter. Merge it into its base model and save it.")
-        if not (folder / "config.json").exists():
+    def json(self, name: str) -> dict[str, Any]:
+        path = self.file(name)
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (ValueError, TypeError) as error:
+            raise EffdimError(f"{path} is damaged ({first_line(error)}). Save it again.") from None
+
+
+def locate_model(settings: ModelSettings) -> tuple[Location, Location | None]:
+    """The whole model, and the adapter that goes on it if `model.id` names one."""
+    location = locate(settings.id, settings.revision, ("config.json", ADAPTER_CONFIG))
+    location = replace(location, trust_remote_code=settings.trust_remote_code)
+    if adapter := location.json(ADAPTER_CONFIG):
+        require_extra("peft", "peft", f"{settings.id} holds an adapter, which")
+        base = adapter.get("base_model_name_or_path") or ""
+        try:
+            found = locate(base, adapter.get("revision"), ("config.json",), "base")
+        except EffdimError as error:
             raise EffdimError(
-                f"{name} has no config.json. Save a model there with save_pretrained."
+                f"The base model of the adapter {settings.id}, {base!r}, is not to be had: "
+                f"{first_line(error)}\nCorrect base_model_name_or_path in its {ADAPTER_CONFIG}."
+            ) from None
+        if found.file(ADAPTER_CONFIG):
+            raise EffdimError(
+                f"The base of {settings.id} is an adapter too. Merge and save {base}."
             )
-        return Location(str(folder), trust_remote_code=settings.trust_remote_code)
+        return replace(found, trust_remote_code=settings.trust_remote_code), location
+    if location.file("config.json"):
+        return location, None
+    if any(Path(location.name).glob("checkpoint-*")):
+        pattern = shlex.quote(f"model.id={settings.id.rstrip('/')}/checkpoint-*")
+        raise EffdimError(f"{settings.id} holds checkpoints. To sweep them: effdim -m {pattern}")
+    raise EffdimError(f"{settings.id} has no config.json. Save a model there with save_pretrained.")
+
+
+def locate(
+    name: str, revision: str | None, marks: tuple[str, ...], key: str = "model.id"
+) -> Location:
+    """`marks` are files, one of which a repository on the hub must have."""
+    folder = Path(os.path.expanduser(name))
+    if name and folder.is_dir():
+        if revision is not None:
+            raise EffdimError(f"{name} is a folder, which has no revisions. Drop model.revision.")
+        return Location(str(folder))
     try:
-        offline = not _answers(hf_hub_url(name, "config.json", revision=settings.revision))
-        config = hf_hub_download(
-            name, "config.json", revision=settings.revision, local_files_only=offline
+        offline = not _answers(hf_hub_url(name, marks[0], revision=revision))
+        found = next(filter(None, (_fetched(name, x, revision, offline) for x in marks)), None)
+        # Without any, asking once more gives the cause.
+        found = found or hf_hub_download(
+            name, marks[0], revision=revision, local_files_only=offline
         )
     except HFValidationError:
-        raise EffdimError(f"model.id={name} is neither a folder nor a hub id. Check it.") from None
+        raise EffdimError(f"{key}={name} is neither a folder nor a hub id. Check it.") from None
     except Exception as error:
-        revision = f" at revision {settings.revision}" if settings.revision else ""
+        at = f" at revision {revision}" if revision else ""
         raise EffdimError(
-            f"Could not fetch {name}{revision} from the Hugging Face hub: {_hub_cause(error)}.\n"
-            "Check the name, the network and `hf auth login`, or use model.id=path/to/a/folder."
+            f"Could not fetch {name}{at} from the Hugging Face hub: {_hub_cause(error)}.\n"
+            f"Check the name, the network and `hf auth login`, or use {key}=path/to/a/folder."
         ) from None
-    return Location(name, Path(config).parent.name, offline, settings.trust_remote_code)
+    return Location(name, Path(found).parent.name, offline)
+
+
+def _fetched(name: str, file: str, revision: str | None, offline: bool) -> Path | None:
+    try:
+        return Path(hf_hub_download(name, file, revision=revision, local_files_only=offline))
+    except (EntryNotFoundError, HfHubHTTPError):
+        return None
 
 
 def _hub_cause(error: BaseException) -> str:

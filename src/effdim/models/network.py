@@ -1,24 +1,28 @@
-"""Loading the weights, once, and checking that they are all there."""
+"""A model that is ready to be measured: loaded once, examined, and checked."""
 
-import copy
 import gc
 import inspect
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
+from effdim.corpus.window import Vocabulary
 from effdim.errors import EffdimError, first_line
-from effdim.models.activations import activations_in_pieces
+from effdim.models.accounting import check_nothing_dropped, check_nothing_missing, doubts
 from effdim.models.anatomy import Anatomy, Unreadable, find_anatomy
-from effdim.models.checkpoint import Checkpoint, load_error
+from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import is_out_of_memory, memory_errors, precision_set, resolve_device
+from effdim.models.loading import classes_to_try, initialised, load
 from effdim.models.quiet import quiet
+from effdim.models.trace import Forward, first_token_only, hooked, run
+from effdim.models.wrappers import adds_only_a_head, inner_model
 
 PROBE_TOKENS = 12
 
@@ -28,9 +32,12 @@ class Network:
     name: str
     model: Any  # with its language-model head, if that was asked for
     trunk: nn.Module
+    forward: Forward  # runs the trunk as the model does
     anatomy: Anatomy
     device: torch.device  # where its input goes
     probe: Tensor  # a few token ids, for checks of its behaviour
+    vocabulary: Vocabulary
+    warnings: tuple[str, ...]
 
 
 # The one trained model that this process holds, kept for the next job.
@@ -42,34 +49,15 @@ def trained_network(checkpoint: Checkpoint, device: str, head: bool = False) -> 
         return _examined(checkpoint.module, checkpoint)
     settings, place = checkpoint.settings, resolve_device(device)
     key = (checkpoint.fingerprint, settings.dtype, settings.device_map, place)
-    for has_head in {True, head}:
-        if (*key, has_head) in _held:
-            return _held[*key, has_head]
-    release_network()
-    model, missing = _load(checkpoint, place, head)
-    network = _examined(model, checkpoint)
-    _check_complete(network, missing, head)
-    _held[*key, head] = network
-    return network
+    network = _held.get((*key, True)) or _held.get((*key, head))
+    if network is None:
+        release_network()
+        network = _held[*key, head] = _first_that_fits(checkpoint, place, head)
+    return replace(network, name=settings.id, vocabulary=checkpoint.vocabulary)
 
 
 def untrained_network(checkpoint: Checkpoint, device: str, seed: int) -> Network:
-    """The same architecture as training would start it."""
-    settings = checkpoint.settings
-    # On the CPU and in float32, so that the seed alone decides the weights.
-    with quiet(), memory_errors(), torch.random.fork_rng(devices=[]):
-        # Not the bare seed, which may be the very one that the measured model started from.
-        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        model = _auto_class(checkpoint, head=False).from_config(
-            copy.deepcopy(checkpoint.config),
-            dtype=torch.float32,
-            trust_remote_code=settings.trust_remote_code,
-        )
-        # Parameters only: buffers such as rotary frequencies stay float32 in a loaded model too.
-        for parameter in model.parameters():
-            parameter.data = parameter.data.to(getattr(torch, settings.dtype))
-        model = _spread(model) if settings.device_map else model.to(resolve_device(device))
-    return _examined(model.eval(), checkpoint)
+    return _examined(initialised(checkpoint, resolve_device(device), seed), checkpoint)
 
 
 def release_network() -> None:
@@ -81,13 +69,17 @@ def release_network() -> None:
 
 @contextmanager
 def running(model: nn.Module, tf32: bool = False) -> Iterator[None]:
-    """Evaluation mode at a known precision. Each module gets its own mode back."""
+    """Evaluation mode at a known precision. Modes and random state are as before afterwards."""
     modes = {module: module.training for module in model.modules()}
     with ExitStack() as stack:
         for context in (quiet(), memory_errors(), torch.no_grad(), precision_set(tf32)):
             stack.enter_context(context)
-        stack.enter_context(activations_in_pieces(model))
-        model.eval()
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if "torch._dynamo" in sys.modules:  # compiled code would not call our hooks
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # Not eval(), which a class may use to swap kernels or merge weights.
+        for module in modes:
+            module.training = False
         try:
             yield
         finally:
@@ -95,42 +87,31 @@ def running(model: nn.Module, tf32: bool = False) -> Iterator[None]:
                 module.training = training
 
 
-def _auto_class(checkpoint: Checkpoint, head: bool) -> Any:
-    remote = getattr(checkpoint.config, "auto_map", {})
-    only_causal = "AutoModelForCausalLM" in remote and "AutoModel" not in remote
-    return transformers.AutoModelForCausalLM if head or only_causal else transformers.AutoModel
-
-
-def _load(checkpoint: Checkpoint, device: torch.device, head: bool) -> tuple[Any, set[str]]:
-    settings = checkpoint.settings
-    with quiet(), memory_errors():
+def _first_that_fits(checkpoint: Checkpoint, device: torch.device, head: bool) -> Network:
+    refusals = []
+    for kind in classes_to_try(checkpoint, head):
         try:
-            model, report = _auto_class(checkpoint, head).from_pretrained(
-                checkpoint.location.name,
-                dtype=getattr(torch, settings.dtype),
-                device_map=settings.device_map,
-                output_loading_info=True,
-                **checkpoint.location.options,
-            )
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise load_error(settings.id, error) from None
-        return model if settings.device_map else model.to(device), set(report["missing_keys"])
+            return _checked(kind, checkpoint, device, head)
+        except EffdimError as error:
+            refusals.append(str(error))  # not the error, whose traceback holds the model
+    raise EffdimError(refusals[0])
 
 
-def _spread(model: Any) -> Any:
-    from accelerate import dispatch_model, infer_auto_device_map
-
-    whole = list(model._no_split_modules or [])
-    return dispatch_model(model, infer_auto_device_map(model, no_split_module_classes=whole))
+def _checked(kind: Any, checkpoint: Checkpoint, device: torch.device, head: bool) -> Network:
+    loaded = load(kind, checkpoint, device)
+    network = _examined(loaded.model, checkpoint)
+    anatomy = network.anatomy
+    needed = set(loaded.model.modules()) if head else set(network.trunk.modules()) - anatomy.unused
+    check_nothing_missing(loaded, needed, network.name)
+    check_nothing_dropped(loaded, anatomy, network.name)
+    return replace(
+        network, warnings=(*network.warnings, *loaded.warnings, *doubts(loaded, anatomy))
+    )
 
 
 def _examined(model: Any, checkpoint: Checkpoint) -> Network:
     name = checkpoint.settings.id
-    trunk = model.base_model
-    if "decoder_input_ids" in inspect.signature(trunk.forward).parameters:
-        trunk = trunk.get_encoder()
+    trunk, forward = _trunk_of(model)
     devices = (each.device for each in trunk.parameters() if not each.is_meta)
     device = next(devices, torch.device("cpu"))
     length = min(PROBE_TOKENS, checkpoint.context or PROBE_TOKENS)
@@ -139,34 +120,39 @@ def _examined(model: Any, checkpoint: Checkpoint) -> Network:
     )
     with running(model):
         try:
-            anatomy = find_anatomy(trunk, checkpoint.blocks, probe)
+            anatomy = find_anatomy(trunk, forward, checkpoint.blocks, probe)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            cause = (
-                error
-                if isinstance(error, Unreadable)
-                else f"it fails on text ({first_line(error)})"
-            )
+            is_ours = isinstance(error, Unreadable)
+            cause = error if is_ours else f"it fails on text ({first_line(error)})"
             raise EffdimError(
                 f"Cannot read {name} ({checkpoint.config.model_type}): {cause}.\n"
                 "Only text models with one stack of blocks on a residual stream can be measured."
             ) from None
-    return Network(name, model, trunk, anatomy, device, probe)
-
-
-def _check_complete(network: Network, missing: set[str], head: bool) -> None:
-    """transformers fills missing weights with random ones, and only logs it."""
-    modules = (
-        set(network.model.modules())
-        if head
-        else set(network.trunk.modules()) - network.anatomy.unused
-    )
-    needed = {id(each) for module in modules for each in module.parameters(recurse=False)}
-    parameters = network.model.named_parameters(remove_duplicate=False)
-    lacking = sorted(name for name, each in parameters if name in missing and id(each) in needed)
-    if lacking:
-        raise EffdimError(
-            f"{network.name} lacks {len(lacking)} of the weights that this run needs, such as "
-            f"{lacking[0]}.\nThey would be random. Use a complete checkpoint."
+    warnings = []
+    if checkpoint.width not in (None, anatomy.width):
+        warnings.append(
+            f"The blocks pass on {anatomy.width} numbers a token, where hidden_size is "
+            f"{checkpoint.width}. If those are several streams side by side, the counts cover "
+            "them all, and the last layer is not the model's output."
         )
+    vocabulary = checkpoint.vocabulary
+    return Network(name, model, trunk, forward, anatomy, device, probe, vocabulary, tuple(warnings))
+
+
+def _trunk_of(model: Any) -> tuple[nn.Module, Forward]:
+    inner = inner_model(model)
+    trunk = inner.base_model
+    has_decoder = "decoder_input_ids" in inspect.signature(trunk.forward).parameters
+    if has_decoder:
+        trunk = trunk.get_encoder()
+    if model is trunk or (model is inner and adds_only_a_head(model)):
+        return trunk, partial(run, trunk)
+    head = inner.get_output_embeddings()
+
+    def through_the_model(ids: Tensor) -> Any:
+        with hooked(head, first_token_only) if head else nullcontext():
+            return run(model, ids, **({"decoder_input_ids": ids[:, :1]} if has_decoder else {}))
+
+    return trunk, through_the_model

@@ -2,22 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import LogRecord
+from logging.handlers import BufferingHandler
 
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from transformers.utils import logging
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    downloads_shown = not are_progress_bars_disabled()
-    logging.set_verbosity(logging.CRITICAL)
+def quiet() -> Iterator[list[LogRecord]]:
+    """Yields what transformers logs meanwhile, since its errors refer to that."""
+    logger, log = logging.get_logger("transformers"), BufferingHandler(capacity=10_000)
+    before = logger.handlers, logger.propagate, logger.level
+    bars, downloads_shown = logging.is_progress_bar_enabled(), not are_progress_bars_disabled()
+    logger.handlers, logger.propagate = [log], False
+    logger.setLevel(logging.WARNING)
     logging.disable_progress_bar()
     if downloads_shown:  # a download can take an hour, so its bar stays
         enable_progress_bars()
     try:
-        yield
+        yield log.buffer
     finally:
-        logging.set_verbosity(verbosity)
+        logger.handlers, logger.propagate, level = before
+        logger.setLevel(level)
         if bars:
             logging.enable_progress_bar()

@@ -1,15 +1,15 @@
 """Which model to measure, how to load it, and what to call it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from effdim.checks import (
+    check_at_least,
     check_choice,
     check_filled,
     check_switch,
 )
-from effdim.errors import require_extra
 
 # Their models are known by the bare name. Anyone else's "gpt2" keeps its owner.
 _PUBLISHERS = {
@@ -24,6 +24,8 @@ _PUBLISHERS = {
     "openai-community",
 }
 _WELL_KNOWN = re.compile(r"(distil)?gpt2|pythia|smollm|qwen|llama|(ro)?bert|t5-", re.IGNORECASE)
+CHECKPOINT = re.compile(r"checkpoint-(\d+)")  # a folder of the Trainer's
+_STEP = re.compile(r"(?:^|-)step_?(\d+)(?:$|-)")  # a revision of Pythia's or OLMo's
 
 
 @dataclass
@@ -35,6 +37,8 @@ class ModelSettings:
     device_map: str | None = None
     tf32: bool = False
     trust_remote_code: bool = False
+    tokenizer: str | None = None
+    step: int | None = None
 
     def check(self) -> None:
         check_filled("model.id", self.id, "a hub id or a folder")
@@ -42,10 +46,22 @@ class ModelSettings:
         check_choice("model.bos", self.bos, "auto", "always", "never")
         check_switch("model.tf32", self.tf32)
         check_switch("model.trust_remote_code", self.trust_remote_code)
+        if self.tokenizer is not None:
+            check_filled("model.tokenizer", self.tokenizer, "a hub id or a folder")
+        if self.step is not None:
+            check_at_least("model.step", self.step, 0)
         if self.device_map is not None:
             strategies = ("auto", "balanced", "balanced_low_0", "sequential")
             check_choice("model.device_map", self.device_map, *strategies)
-            require_extra("accelerate", "accelerate", "model.device_map")
+
+    @property
+    def is_16_bit(self) -> bool:
+        return self.dtype in ("bfloat16", "float16")
+
+    def with_step(self) -> "ModelSettings":
+        """With the step that its folder or its revision names, unless one is given."""
+        named = CHECKPOINT.fullmatch(PurePath(self.id).name) or _STEP.search(self.revision or "")
+        return replace(self, step=int(named[1])) if named and self.step is None else self
 
 
 def model_name(model_id: str) -> str:

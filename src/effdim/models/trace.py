@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
+
+Forward: TypeAlias = Callable[[Tensor], Any]  # takes token ids
 
 
 @dataclass(eq=False)
@@ -23,7 +25,7 @@ class Call:
         return self.start < other.start and other.end < self.end
 
 
-def run(model: nn.Module, ids: Tensor) -> Any:
+def run(model: nn.Module, ids: Tensor, **more: Any) -> Any:
     """A plain forward pass on unpadded ids, with no KV cache and nothing extra returned."""
     accepted = inspect.signature(model.forward).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
@@ -34,7 +36,14 @@ def run(model: nn.Module, ids: Tensor) -> Any:
         "output_attentions": False,
         "return_dict": True,
     }
-    return model(input_ids=ids, **{k: v for k, v in options.items() if takes_any or k in accepted})
+    options = {key: value for key, value in options.items() if takes_any or key in accepted}
+    # In mixed-precision training, accelerate puts an autocast around the model's own forward.
+    return vars(model).get("_original_forward", model)(input_ids=ids, **options, **more)
+
+
+def first_token_only(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A hook for a language-model head whose output is not needed."""
+    return (args[0][:, :1], *args[1:]), kwargs
 
 
 def state_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -70,7 +79,7 @@ def forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator
             vars(module)["forward"] = own
 
 
-def trace(model: nn.Module, ids: Tensor) -> list[Call]:
+def trace(model: nn.Module, forward: Forward, ids: Tensor) -> list[Call]:
     """Every module call, in the order in which they started."""
     calls: list[Call] = []
     running: list[Call] = []
@@ -90,7 +99,7 @@ def trace(model: nn.Module, ids: Tensor) -> list[Call]:
     with ExitStack() as hooks:
         for module in model.modules():
             hooks.enter_context(watch(module))
-        run(model, ids)
+        forward(ids)
     return calls
 
 

@@ -1,49 +1,50 @@
 """A tokenizer, reduced to what the corpus needs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from effdim.corpus.window import Vocabulary
 from effdim.errors import EffdimError
+from effdim.models.chat import template_marks, templated
+from effdim.models.tokenizer import Tokenizers, no_tokenizer
 
 MIN_ORDINARY = 4  # without its files, transformers makes an all but empty tokenizer
 
 
-def vocabulary_of(tokenizer: Any, bos: str, name: str) -> Vocabulary:
-    added = getattr(tokenizer, "added_tokens_decoder", {})
-    special = {*tokenizer.all_special_ids, *(id for id, token in added.items() if token.special)}
+def vocabulary_of(tokenizers: Tokenizers, bos: str, name: str) -> Vocabulary:
+    tokenizer = tokenizers.for_text
+    special = _special_ids(tokenizer)
     unknown = tokenizer.unk_token_id
     if unknown in (tokenizer.bos_token_id, tokenizer.eos_token_id):
         unknown = None  # byte-level tokenizers name one, but never need it
-    forbidden = special - {unknown}
+    forbidden = frozenset(special - {unknown})
 
-    def tokenise(text: str, add_special: bool = False) -> list[int]:
-        options = {"add_special_tokens": add_special, "split_special_tokens": True}
-        return list(tokenizer(text, verbose=False, **options)["input_ids"])
+    ordinary = np.array(sorted(set(tokenizer.get_vocab().values()) - special))
+    if len(ordinary) < MIN_ORDINARY:
+        raise no_tokenizer(name)
+    # Made of its own tokens, since not every tokenizer can read English.
+    probe = tokenizer.decode(ordinary[:: len(ordinary) // 16 + 1].tolist())
+    if not (plain := _ids(tokenizer, probe)):
+        raise no_tokenizer(name)
+    framed = _ids(tokenizer, probe, add_special_tokens=True)
+    starts = [at for at in range(len(framed)) if framed[at : at + len(plain)] == plain]
+    if not starts:
+        raise EffdimError(f"Cannot tell which special tokens the tokenizer of {name} adds.")
+    options = {"split_special_tokens": True} if _can_split(tokenizer, probe) else {}
 
     def spelled(token: int) -> list[int]:
         letters = tokenizer.convert_tokens_to_ids(list(tokenizer.convert_ids_to_tokens(token)))
         return [id for id in letters if id is not None and id not in forbidden]
 
     def encode(text: str) -> list[int]:
-        ids = tokenise(text)
+        ids = _ids(tokenizer, text.lower() if tokenizers.lower_case else text, **options)
         if forbidden.isdisjoint(ids):
             return ids
         # SentencePiece vocabularies hold "</s>" as a piece, and match it whatever they are told.
         return [each for id in ids for each in (spelled(id) if id in forbidden else [id])]
 
-    ordinary = np.array(sorted(set(tokenizer.get_vocab().values()) - special))
-    # Made of its own tokens, since not every tokenizer can read English.
-    probe = tokenizer.decode(ordinary[:: len(ordinary) // 16 + 1].tolist())
-    plain, framed = tokenise(probe), tokenise(probe, add_special=True)
-    if not plain or len(ordinary) < MIN_ORDINARY:
-        raise EffdimError(
-            f"{name} has no working tokenizer. Save one beside it with tokenizer.save_pretrained."
-        )
-    starts = [at for at in range(len(framed)) if framed[at : at + len(plain)] == plain]
-    if not starts:
-        raise EffdimError(f"Cannot tell which special tokens the tokenizer of {name} adds.")
     return Vocabulary(
         encode=encode,
         decode=lambda ids: tokenizer.decode(ids, clean_up_tokenization_spaces=False),
@@ -51,7 +52,34 @@ def vocabulary_of(tokenizer: Any, bos: str, name: str) -> Vocabulary:
         suffix=tuple(framed[starts[0] + len(plain) :]),
         ordinary=ordinary,
         unknown=unknown,
+        special=forbidden,
+        templated=partial(templated, tokenizers.main, forbidden, name),
+        template_marks=template_marks(tokenizers.main, forbidden),
     )
+
+
+def _ids(tokenizer: Any, text: str, **options: bool) -> list[int]:
+    options = {"add_special_tokens": False, "verbose": False} | options
+    return list(tokenizer(text, **options)["input_ids"])
+
+
+def _special_ids(tokenizer: Any) -> set[int]:
+    added = getattr(tokenizer, "added_tokens_decoder", None)
+    flagged = (
+        [id for id, token in added.items() if token.special] if isinstance(added, dict) else []
+    )
+    return {*tokenizer.all_special_ids, *flagged}
+
+
+def _can_split(tokenizer: Any, probe: str) -> bool:
+    """Whether asking for special tokens to be read as text leaves ordinary text as it is."""
+    try:
+        return all(
+            _ids(tokenizer, text, split_special_tokens=True) == _ids(tokenizer, text)
+            for text in (probe, probe.replace(" ", ""))
+        )
+    except ValueError:  # it has no such option
+        return False
 
 
 def _prefix(added: tuple[int, ...], bos_id: int | None, bos: str, name: str) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What a run holds."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,16 @@ class RunData:
     @property
     def settings(self) -> Settings:
         return self.record.settings
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two runs only if they are the same run, or would be."""
+        record = self.record
+        if record.model.fingerprint or record.format_version > 1:
+            return record.identity
+        # Format 1 gave one identity to all the training steps of a loaded model.
+        spectra = b"".join(array.tobytes() for _, array in sorted(self.spectra.items()))
+        return hashlib.sha256(record.identity.encode() + spectra).hexdigest()
 
     @cached_property
     def layers(self) -> Layers:

@@ -30,6 +30,8 @@ class TextRecord:
     tokens: int
     longest_window: int
     skipped_records: int
+    records_sha256: str | None = None
+    source_sha256: str | None = None  # of its real path, which is the same however it was named
 
 
 @dataclass(frozen=True)

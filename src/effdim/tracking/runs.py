@@ -38,7 +38,7 @@ def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, r
 
     record, colour = result.record, {"mlflow.runColor": PALETTE[outcome.number % len(PALETTE)]}
     with store.writing():
-        for run in store.search(f"tags.`{IDENTITY_TAG}` = '{record.identity}'"):
+        for run in store.search(f"tags.`{IDENTITY_TAG}` = '{result.identity}'"):
             if run.info.status == "RUNNING":
                 # Its process was killed. If it is alive after all, it will set its own status.
                 store.client.set_terminated(run.info.run_id, "KILLED")
@@ -47,7 +47,7 @@ def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, r
                     store.client.set_tag(run.info.run_id, key, value)
                 return
         tags = colour | {
-            IDENTITY_TAG: record.identity,
+            IDENTITY_TAG: result.identity,
             "mlflow.note.content": "\n\n".join(map(_as_code, record.warnings + record.notes)),
         }
         name = outcome.name or run_name(record.settings)

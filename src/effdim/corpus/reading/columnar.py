@@ -1,50 +1,45 @@
-"""The records of Parquet files and of Hugging Face data sets, streamed."""
+"""The rows of Parquet and Arrow files. Only the columns that may be wanted are decoded."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from io import BufferedReader
 from typing import Any
 
-from effdim.corpus.reading.decoding import open_bytes
-from effdim.errors import EffdimError, first_line, require_extra
+from effdim.corpus.reading.fields import PEEK_CHARACTERS, is_named
+
+PARQUET = b"PAR1\x15"
 
 
-def is_parquet(path: Path) -> bool:
-    with open_bytes(path) as file:
-        return bool(file.read(5) == b"PAR1\x15")
-
-
-def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
-    import pyarrow
+def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
-    with open_bytes(path) as file:
-        try:
-            # Without a buffer size, a whole row group is read at once, however large.
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            for batch in table.iter_batches(batch_size=64, use_threads=False):
-                yield from batch.to_pylist()
-        except pyarrow.ArrowException as error:
-            raise EffdimError(
-                f"{path} is not a readable Parquet file ({first_line(error)}). Write it again."
-            ) from None
-
-
-def hub_records(source: str) -> Iterator[dict[str, Any]]:
-    """`source` is hf://NAME[:CONFIG[:SPLIT]], where NAME is a hub id or a folder."""
-    require_extra("datasets", "datasets", "An hf:// source")
-    import datasets
-
-    name, config, split, *_ = f"{source.removeprefix('hf://')}::".split(":")
-    try:
-        splits = datasets.load_dataset(
-            name.removeprefix("datasets/"), config or None, streaming=True
+    if file.peek().startswith(PARQUET):
+        # Without a buffer size, a whole row group is read at once, however large.
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        schema, groups = (
+            table.schema_arrow,
+            map(table.metadata.row_group, range(table.num_row_groups)),
         )
-        split = split or (next(iter(splits)) if len(splits) == 1 else "train")
-        if split not in splits:
-            raise ValueError(f"it has no split {split!r}, only {', '.join(splits)}")
-        yield from splits[split]
-    except Exception as error:  # the library has no common class of errors
-        raise EffdimError(
-            f"Could not read {source}: {first_line(error)}\n"
-            "The form is hf://owner/name:config:split, and the last two may be empty."
-        ) from None
+        row_bytes = sum(each.total_byte_size for each in groups) // (table.metadata.num_rows + 1)
+        size = min(256, 1 + PEEK_CHARACTERS // (row_bytes + 1))
+        batches = table.iter_batches(size, columns=wanted(schema, field), use_threads=False)
+    elif file.peek().startswith(b"ARROW1"):
+        table = pyarrow.ipc.open_file(file)
+        schema, batches = table.schema, map(table.get_batch, range(table.num_record_batches))
+    else:
+        batches = pyarrow.ipc.open_stream(file)
+        schema = batches.schema
+    columns = wanted(schema, field)
+    unread = dict.fromkeys(schema.names)  # named all the same, for messages
+    for batch in batches:
+        yield from (unread | row for row in batch.select(columns).to_pylist())
+
+
+def wanted(schema: Any, field: str | None) -> list[str]:
+    """The column that is named, or else those that could hold text or tokens."""
+    types = {each.name: str(each.type) for each in schema}
+    named = [x for x in types if is_named(x, field) or (field or "").startswith(f"{x}.")]
+    textual = [x for x, kind in types.items() if "string" in kind and "binary" not in kind]
+    tokens = [
+        x for x in ("input_ids", "attention_mask") if x in types and field in (None, "input_ids")
+    ]
+    return list(dict.fromkeys((named or textual) + tokens))

@@ -1,55 +1,55 @@
 """CSV and TSV as people save them: any usual separator, empty rows, a title above the header."""
 
 import csv
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from statistics import mode
+from typing import IO, Any, NamedTuple
 
 from effdim.corpus.reading.decoding import MAX_RECORD, lines_of
-from effdim.corpus.reading.fields import is_named
+from effdim.corpus.reading.fields import is_named, peek
 from effdim.errors import EffdimError
+from effdim.messages import Warn
 from effdim.wording import counted
 
 PEEK_LINES = 500
 MAX_TITLE_ROWS = 10
-_NO_SEPARATOR = "\x1f"  # for a single column, whose commas are text
+_ONE_COLUMN = "\x1f"  # a separator that no file holds, so that commas are text
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Reading(NamedTuple):
     dialect: dict[str, Any]
     title_rows: int
-    rank: tuple[bool, bool, float]  # higher fits better
+    is_named: bool  # its header holds the column that is wanted
+    fits: bool  # every row is as wide as its header
 
 
-def delimited_records(
-    file: IO[str], path: Path, field: str | None, warn: Callable[[str], None]
-) -> Iterator[dict[str, str]]:
+def delimited_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Iterator[Any]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    lines = lines_of(file, path)
-    head = list(islice(lines, PEEK_LINES))
-    tabs_first = ".tsv" in (suffix.lower() for suffix in path.suffixes)
-    separators = [*("\t,;|" if tabs_first else ",;\t|"), _NO_SEPARATOR]
-    layouts = [layout for each in separators if (layout := _layout(head, each, field))]
-    if not layouts:
+    head, lines = peek(lines_of(file, path), PEEK_LINES)
+    if not (reading := _choose(head, path, field)):
         return
-    layout = max(layouts, key=lambda layout: layout.rank)
-    if layout.title_rows:
-        warn(f"Skipped {counted(layout.title_rows, 'row')} above the header of {path}.")
-
-    reader = csv.reader(chain(head, lines), strict=True, **layout.dialect)
-    rows = islice(_filled(reader), layout.title_rows, None)
+    if reading.title_rows:
+        warn(f"Skipped {counted(reading.title_rows, 'row')} above the header of {path}.")
+    reader = csv.reader(lines, strict=True, **reading.dialect)
+    rows, any_short = islice(_filled(reader), reading.title_rows, None), False
     try:
-        header = _distinct([name.strip() for name in next(rows)], path, field)
+        header = [name.strip() for name in next(rows)]
+        if header.count(field or "text") > 1:
+            raise EffdimError(f"{path} has two columns called {field or 'text'!r}. Rename one.")
+        header = [
+            x if x and header.count(x) == 1 else f"{x} (column {n})".lstrip()
+            for n, x in enumerate(header, 1)
+        ]
         for row in rows:
-            if any(cell.strip() for cell in row[len(header) :]):
+            if any(map(str.strip, row[len(header) :])):
                 raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
-            if layout.dialect["delimiter"] == "\t" and _swallows_rows(row):
+            if reading.dialect["delimiter"] == "\t" and _swallows_rows(row):
                 raise csv.Error("a stray quote joins several rows")
+            if len(row) < len(header) and not any_short:
+                any_short = True
+                warn(f"The row at line {reader.line_num} of {path} lacks cells, taken as its last.")
             yield dict(zip(header, chain(row, [""] * len(header)), strict=False))
     except csv.Error as error:
         raise EffdimError(
@@ -58,39 +58,57 @@ def delimited_records(
         ) from None
 
 
-def _layout(head: list[str], separator: str, field: str | None) -> _Layout | None:
-    """How the first lines read with this separator, or None if they make no table."""
+def _choose(head: list[str], path: Path, field: str | None) -> _Reading | None:
+    """A header that names the column decides. Else the highest that a separator splits does."""
+    readings = [x for each in f"\t,;|{_ONE_COLUMN}" if (x := _reading(head, each, field))]
+    split = [each for each in readings if each.dialect["delimiter"] != _ONE_COLUMN]
+    left = [x for x in readings if x.is_named] or [x for x in split if x.fits] or split
+    if not left:
+        _check_untitled([line.strip() for line in head], path)
+        return next(iter(readings), None)
+    highest = min(each.title_rows for each in left)
+    first, *others = (each for each in left if each.title_rows == highest)
+    if others and not (".tsv" in path.name.lower() and first.dialect["delimiter"] == "\t"):
+        both = " or by ".join(repr(each.dialect["delimiter"]) for each in (first, *others))
+        raise EffdimError(f"{path} can be split by {both}. Name its column with dataset.field=.")
+    return first
+
+
+def _reading(head: list[str], separator: str, field: str | None) -> _Reading | None:
     dialect: dict[str, Any] = {"delimiter": separator}
-    if separator == "\t" and not _quotes_are_sound(head, dialect):
+    if separator == "\t" and not _quotes_are_sound(head):
         dialect["quoting"] = csv.QUOTE_NONE  # many TSV writers never quote
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows.extend(_filled(csv.reader(head, **dialect)))
-    if not rows:
+    if not (rows := list(_filled(csv.reader(head, **dialect)))):
         return None
-    single = separator == _NO_SEPARATOR
-    widths = Counter(map(len, rows))
-    width = max(widths, key=lambda width: (widths[width], width))
-    # A title fills only its first cell, even where a spreadsheet has padded its row.
-    start = next(
-        (at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))), 0
-    )
-    named = [at for at, row in enumerate(rows) if any(is_named(cell, field) for cell in row)]
-    # Below a proper header, the same word is only a value, as in a column of media types.
-    if (
-        named
-        and named[0] <= MAX_TITLE_ROWS
-        and all(_is_title(row, rows[named[0]]) for row in rows[: named[0]])
-    ):
-        start = named[0]
-    header, body = rows[start], rows[start + 1 :]
-    if len(header) == 1 and not single:
-        return None
-    dialect["skipinitialspace"] = not single and all(name[:1] == " " for name in header[1:])
-    fit = sum(len(row) == len(header) for row in body) / max(len(body), 1)
-    if not single and len(rows[0]) == 1 and start not in named and fit < 1:
-        return None  # one column of sentences, some with commas
-    return _Layout(dialect, start, (start in named, not single, fit))
+    # Below a proper header, the column's name is only a value, as in a column of media types.
+    named = [
+        at
+        for at, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
+        if any(is_named(x, field) for x in row) and all(_is_title(x, row) for x in rows[:at])
+    ]
+    width = mode(sorted(map(len, rows), reverse=True))
+    full = [at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))]
+    start = next(iter(named + full), 0)
+    header, body = rows[start], rows[start + 1 : -1 if len(head) == PEEK_LINES else None]
+    fits = all(len(row) == len(header) for row in body)
+    if separator != _ONE_COLUMN:
+        if len(header) == 1 or (len(rows[0]) == 1 and not named and not fits):
+            return None  # one column of sentences, some of which hold this separator
+        dialect["skipinitialspace"] = all(name.startswith(" ") for name in header[1:])
+    return _Reading(dialect, start, bool(named), fits)
+
+
+def _check_untitled(lines: list[str], path: Path) -> None:
+    """Over a single column, a title looks like a header."""
+    filled = [line for line in lines if line]
+    if len(filled) < 3 or " " in filled[1]:
+        return
+    set_apart = not lines[lines.index(filled[0]) + 1] and lines[lines.index(filled[1]) + 1]
+    if set_apart or all(" " in line for line in [filled[0], *filled[2:]]):
+        raise EffdimError(
+            f"The header of {path} may be {filled[0][:40]!r}, or {filled[1][:40]!r} under a "
+            "title. Name it with dataset.field=."
+        )
 
 
 def _is_title(row: list[str], header: list[str]) -> bool:
@@ -101,27 +119,15 @@ def _is_title(row: list[str], header: list[str]) -> bool:
 
 def _swallows_rows(row: list[str]) -> bool:
     """Whether a tab-separated cell spans whole rows, as between two stray quotes."""
-    return any(
-        0 < cell.count("\t") == (len(cell.splitlines()) - 1) * (len(row) - 1) for cell in row
-    )
+    return any(0 < x.count("\t") == (len(x.splitlines()) - 1) * (len(row) - 1) for x in row)
 
 
-def _quotes_are_sound(head: list[str], dialect: dict[str, Any]) -> bool:
+def _quotes_are_sound(head: list[str]) -> bool:
     try:
-        return not any(map(_swallows_rows, csv.reader(head, strict=True, **dialect)))
-    except csv.Error as error:
-        # The peek may simply end within a quoted cell.
+        return not any(map(_swallows_rows, csv.reader(head, strict=True, delimiter="\t")))
+    except csv.Error as error:  # the peek may simply end within a quoted cell
         return "end of data" in str(error) and len(head) == PEEK_LINES
 
 
 def _filled(rows: Iterable[list[str]]) -> Iterator[list[str]]:
-    return (row for row in rows if any(cell.strip() for cell in row))
-
-
-def _distinct(header: list[str], path: Path, field: str | None) -> list[str]:
-    if header.count(field or "text") > 1:
-        raise EffdimError(f"{path} has two columns called {field or 'text'!r}. Rename one.")
-    return [
-        name if name and header.count(name) == 1 else f"{name} (column {number})".lstrip()
-        for number, name in enumerate(header, 1)
-    ]
+    return (row for row in rows if any(map(str.strip, row)))

@@ -1,6 +1,7 @@
 """Fetching a text once, within limits."""
 
 import hashlib
+import re
 import time
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
@@ -16,23 +17,27 @@ from effdim.wording import slug
 MAX_BYTES = 2 * 1024**3
 SILENCE_SECONDS = 20
 TOTAL_SECONDS = 1800
-_NEVER_HTML = {".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz"}
+_NEVER_HTML = r".*\.(txt|[ct]sv|(nd)?json\w*|parquet|arrow|gz|zst|bz2|xz)"
 
 
-def download(url: str, folder: Path) -> Path:
-    """The local copy of `url` in `folder`, fetched if it is not there yet."""
+def download(url: str, kept: Path | None, scratch: Path) -> Path:
+    """The copy of `url` in `kept`, fetched if need be. Where that takes no file, `scratch` does."""
     try:
         name = slug(unquote(PurePosixPath(urlsplit(url).path).name))[-100:] or "index.html"
     except ValueError:
         raise _failure(url, "it is not a valid URL") from None
-    path = folder / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}-{name}"
-    if not path.exists():
-        try:
+    path = (kept or scratch) / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}-{name}"
+    try:
+        if not path.exists():
             _fetch(url, path)
-        except requests.Timeout:
-            raise _failure(url, f"no answer within {SILENCE_SECONDS} s") from None
-        except requests.RequestException as error:
-            raise _failure(url, f"the connection failed ({type(error).__name__})") from None
+    except requests.Timeout:
+        raise _failure(url, f"no answer within {SILENCE_SECONDS} s") from None
+    except requests.RequestException as error:
+        raise _failure(url, f"the connection failed ({type(error).__name__})") from None
+    except OSError:
+        if kept is None:
+            raise
+        return download(url, None, scratch)
     return path
 
 
@@ -47,7 +52,9 @@ def _fetch(url: str, path: Path) -> None:
         if announced.isdigit() and int(announced) > MAX_BYTES:
             raise too_large
         # A login or error page would otherwise be measured, and cached, as the text.
-        if "html" in response.headers.get("Content-Type", "") and path.suffix in _NEVER_HTML:
+        if "html" in response.headers.get("Content-Type", "") and re.fullmatch(
+            _NEVER_HTML, path.name
+        ):
             raise _failure(url, f"the server sent a web page, not a {path.suffix} file")
         with atomic_file(path) as file:
             for chunk in response.iter_content(1 << 16):

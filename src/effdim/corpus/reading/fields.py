@@ -1,57 +1,71 @@
-"""Choosing the column of a table that holds the text."""
+"""Choosing the column of a table that holds the text, the token ids or the conversation."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress
 from typing import Any
 
+from effdim.corpus.records import Chat, Record, TokenIds, record_of
 from effdim.dotted import flatten
 from effdim.errors import EffdimError
+from effdim.messages import Warn
 
-PEEK = 100  # records that decide which columns hold text
+PEEK_RECORDS = 100
+PEEK_CHARACTERS = 8_000_000
 _WORD = re.compile(r"[^\W\d_]{2}|[^\W\d\x00-\x7f]")
 _NOT_TEXT = {"true", "false", "na", "nan", "null", "none"}
 
 
-def texts_of(
-    records: Iterable[Any], field: str | None, origin: object, warn: Callable[[str], None]
-) -> Iterator[str]:
-    """The text of each record. A record is a string, or a mapping with dotted names if nested."""
-    rows = (
-        flatten(record) if isinstance(record, dict) else {field or "text": record}
-        for record in records
-    )
-    head = list(islice(rows, PEEK))
-    if not head:
-        return
-    column = choose_column(head, field, origin, warn)
-    for number, row in enumerate(chain(head, rows), 1):
+def peek(items: Iterator[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
+    """The first items, fewer if they are large, and all the items."""
+    head, size = [], 0
+    for item in items:
+        head.append(item)
+        if (size := size + len(str(item))) > PEEK_CHARACTERS or len(head) == count:
+            break
+    return head, chain(head, items)
+
+
+def column_of(
+    rows: Iterable[Any], field: str | None, origin: object, warn: Warn
+) -> Iterator[Record]:
+    """A row is a value, or a mapping with dotted names if nested."""
+    flat = (flatten(row) if isinstance(row, dict) else {field or "text": row} for row in rows)
+    head, flat_rows = peek(flat, PEEK_RECORDS)
+    column = _choose(head, field, origin, warn) if head else ""
+    for number, row in enumerate(flat_rows, 1):
         if column not in row:
             raise EffdimError(
                 f"Record {number} of {origin} has no {column!r}, only {_listed(row)}. "
                 "Mend or remove that record."
             )
-        value = row[column]
-        if value is not None and not isinstance(value, str):
+        if (record := record_of(row[column])) is None:
             raise EffdimError(
-                f"Record {number} of {origin} has a {type(value).__name__} in {column!r}, not "
-                "text. Name a text column with dataset.field=, or mend that record."
+                f"Record {number} of {origin} has a {type(row[column]).__name__} in {column!r}, "
+                "not text, token ids or turns. Name another column with dataset.field=."
             )
-        yield value or ""
+        if isinstance(record, TokenIds) and len(row.get("attention_mask") or []) == len(record.ids):
+            record = TokenIds(list(compress(record.ids, row["attention_mask"])))  # without padding
+        yield record
 
 
-def choose_column(
-    head: list[dict[str, Any]], field: str | None, origin: object, warn: Callable[[str], None]
-) -> str:
+def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn: Warn) -> str:
     columns = list(dict.fromkeys(name for row in head for name in row))
-    if field is not None and field in columns:
-        return field
-    named = [name for name in columns if is_named(name, field)]
+    named = [field] if field in columns else [x for x in columns if is_named(x, field)]
     if len(named) == 1:
         return named[0]
     if field is not None:
         raise EffdimError(f"{origin} has no column {field!r}. Its columns: {_listed(columns)}.")
-    textual = named or [name for name in columns if any(_is_text(row.get(name)) for row in head)]
+    cells = {name: [row.get(name) for row in head] for name in columns}
+    if any(isinstance(record_of(cell), Chat) for cell in cells.get("messages", [])):
+        return "messages"
+    textual = named or [name for name in columns if any(map(_is_text, cells[name]))]
+    if ids := [x for x in map(record_of, cells.get("input_ids", [])) if isinstance(x, TokenIds)]:
+        # The text that the ids were made of is longer than they are. A label is not.
+        tokens = sum(len(set(each.ids)) for each in ids)
+        textual = [name for name in textual if sum(len(str(x)) for x in cells[name]) > 2 * tokens]
+        if len(textual) != 1:
+            return "input_ids"
     if len(textual) != 1:
         raise EffdimError(
             f"Cannot tell which column of {origin} holds the text: {_listed(columns)}.\n"

@@ -1,32 +1,29 @@
-"""From `dataset.source` to records of text. Nothing is read before it is needed."""
+"""From `dataset.source` to its records. Nothing is read before it is needed."""
 
 import glob
 import os
+import re
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
 
-from effdim.corpus.reading.columnar import hub_records, is_parquet, parquet_records
-from effdim.corpus.reading.decoding import CHUNK, lines_of, open_text
-from effdim.corpus.reading.delimited import delimited_records
+from effdim.corpus.reading.columnar import PARQUET, columnar_rows
+from effdim.corpus.reading.decoding import CHUNK, decoded, lines_of, opened
+from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
-from effdim.corpus.reading.fields import texts_of
-from effdim.corpus.reading.json_records import json_lines_records, json_records
-from effdim.corpus.settings import DatasetSettings
+from effdim.corpus.reading.fields import column_of
+from effdim.corpus.reading.hub import address_of, hub_files, saved_files, streamed_rows
+from effdim.corpus.reading.json_records import json_lines_rows, json_rows
+from effdim.corpus.records import Record
+from effdim.corpus.settings import BUNDLED, DatasetSettings
 from effdim.credentials import redact
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 
-# A record's text in chunks, since one plain file may be larger than memory.
-Record: TypeAlias = Iterable[str]
-
-_BUNDLED = {
-    "bundled:prose": "prose.txt",
-    "bundled:html": "page.html",
-    "bundled:code": "code.txt",
-}
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+_COLUMNAR = (".parquet", ".arrow", ".feather")
+_PARSERS = {".json": json_rows, ".csv": delimited_rows, ".tsv": delimited_rows}
+_PARSERS |= dict.fromkeys([".jsonl", ".jsonlines", ".ndjson"], json_lines_rows)
 
 
 def read_records(
@@ -34,91 +31,78 @@ def read_records(
 ) -> Generator[Record, None, None]:
     """`downloads` is where fetched texts are kept; with None they are not kept."""
     source = dataset.source
-    if source.startswith("hf://"):
-        yield from ([text] for text in texts_of(hub_records(source), dataset.field, source, warn))
-    elif source.lower().startswith(("http://", "https://")):
-        with TemporaryDirectory() as scratch:
-            path = download(source, downloads or Path(scratch))
-            yield from _file_records(path, dataset, warn, alone=True)
-    else:
-        paths, alone = _files(source)
+    paths: Iterable[Path]
+    with TemporaryDirectory() as scratch:
+        if source.startswith("hf://"):
+            address = address_of(source)
+            paths = hub_files(address) if address.path else saved_files(Path(address.name), address)
+            alone = "*" not in source
+            if not paths:
+                rows = streamed_rows(address, dataset.field)
+                yield from column_of(rows, dataset.field, source, warn)
+        elif source.lower().startswith(("http://", "https://")):
+            paths, alone = [download(source, downloads, Path(scratch))], True
+        else:
+            paths, alone = _files(source)
         for path in paths:
             yield from _file_records(path, dataset, warn, alone)
 
 
 def _files(source: str) -> tuple[list[Path], bool]:
     """The files that a source names, and whether it names one file outright."""
-    if source in _BUNDLED:
-        return [Path(__file__).parents[1] / "texts" / _BUNDLED[source]], True
+    if source in BUNDLED:
+        return [BUNDLED[source]], True
     if "://" in source:
         raise EffdimError(f"Cannot read {redact(source)}: URLs start with http, https or hf.")
     path = Path(os.path.expanduser(source))  # unlike Path's, this leaves "~draft.txt" alone
     if path.is_file():  # before any glob, so that brackets in a real name stay brackets
         return [path], True
-    if path.is_dir():
-        pattern = f"{glob.escape(str(path))}/**"
-    elif any(mark in source for mark in "*?["):
-        pattern = str(path)
-    elif path.exists():
-        raise EffdimError(f"dataset.source={source} is not a regular file. Save the text to one.")
-    else:
-        raise EffdimError(
-            f"dataset.source={source} does not exist (looked for {path.absolute()}). "
-            "Check the path."
-        )
-    paths = {Path(match) for match in glob.glob(pattern, recursive=True)}
-    files = sorted(path for path in paths if not path.is_dir())
+    if saved := saved_files(path):
+        return saved, False
+    if not path.exists() and not glob.has_magic(source):
+        raise EffdimError(f"dataset.source={source} does not exist (looked for {path.absolute()}).")
+    pattern = f"{glob.escape(str(path))}/**" if path.exists() else str(path)
+    files = sorted({Path(x) for x in glob.glob(pattern, recursive=True) if not os.path.isdir(x)})
     if not files:
         raise EffdimError(f"dataset.source={source} holds or matches no file. Check the path.")
     # A data set's README would otherwise be measured before its data.
-    kinds = {_suffix(file) in _TABLES: file for file in reversed(files)}
-    if len(kinds) > 1:
+    tables = [file for file in files if _suffix(file) in (*_PARSERS, *_COLUMNAR)]
+    if 0 < len(tables) < len(files):
+        data = max(tables, key=lambda file: file.stat().st_size)  # not the metadata
+        ending = data.name[data.name.lower().rindex(_suffix(data)) :]
         raise EffdimError(
-            f"dataset.source={source} mixes tables ({kinds[True].name}) with other files "
-            f"({kinds[False].name}).\nChoose one kind with a glob, such as "
-            f"'dataset.source={kinds[True].parent}/*{kinds[True].suffix}'."
+            f"dataset.source={source} mixes tables ({data.name}) with other files "
+            f"({min(set(files) - set(tables)).name}).\nChoose one kind with a glob, such as "
+            f"""'dataset.source="{glob.escape(str(data.parent))}/*{ending}"'."""
         )
     return files, False
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(r"\.(gz|zstd?|bz2|xz)$", "", path.name.lower())).suffix
 
 
 def _file_records(
     path: Path, dataset: DatasetSettings, warn: Warn, alone: bool
 ) -> Iterator[Record]:
-    suffix = ".parquet" if is_parquet(path) else _suffix(path)
-    if suffix in _TABLES:
-        rows = _table_rows(path, suffix, dataset, warn)
-        yield from ([text] for text in texts_of(rows, dataset.field, path, warn))
-        return
-    if dataset.field is not None:
-        raise EffdimError(
-            f"{path} is plain text and has no column {dataset.field!r}. "
-            f"Drop dataset.field, or use files that end in {', '.join(_TABLES)}."
-        )
-    if alone and not dataset.pack:
-        with open_text(path, dataset.encoding, warn) as file:
+    suffix, field = _suffix(path), dataset.field
+    with opened(path) as raw:
+        if suffix in _COLUMNAR or raw.peek().startswith(PARQUET):
+            yield from column_of(columnar_rows(raw, field), field, path, warn)
+            return
+        file = decoded(raw, path, dataset.encoding, warn)
+        if suffix in _PARSERS:
+            yield from column_of(_PARSERS[suffix](file, path, field, warn), field, path, warn)
+        elif field is not None:
+            raise EffdimError(
+                f"{path} is plain text, with no column {field!r}. Drop dataset.field."
+            )
+        elif alone and not dataset.pack:
             yield from ([line.rstrip("\r\n")] for line in lines_of(file, path))
-    else:
-        yield _chunks(path, dataset.encoding, warn)
+        else:
+            yield _chunks(path, dataset.encoding, warn)
 
 
 def _chunks(path: Path, encoding: str | None, warn: Warn) -> Iterator[str]:
-    with open_text(path, encoding, warn) as file:
-        while chunk := file.read(CHUNK):
-            yield chunk
-
-
-def _table_rows(path: Path, suffix: str, dataset: DatasetSettings, warn: Warn) -> Iterator[Any]:
-    if suffix == ".parquet":
-        yield from parquet_records(path)
-        return
-    with open_text(path, dataset.encoding, warn) as file:
-        if suffix == ".json":
-            yield from json_records(file, path, dataset.field)
-        elif suffix in (".csv", ".tsv"):
-            yield from delimited_records(file, path, dataset.field, warn)
-        else:
-            yield from json_lines_records(file, path)
+    with opened(path) as raw:
+        yield from iter(partial(decoded(raw, path, encoding, warn).read, CHUNK), "")

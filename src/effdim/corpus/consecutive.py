@@ -1,0 +1,39 @@
+"""`sample.draw=consecutive`: windows in the order of the source."""
+
+from collections.abc import Iterable, Iterator
+
+from effdim.corpus.cutting import MIN_TOKENS, Cutter, first
+from effdim.corpus.text import Numbered
+from effdim.corpus.window import Window
+from effdim.messages import Warn
+
+
+def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterator[Window]:
+    sample = cutter.sample
+    between_samples = sample.stride - cutter.body * sample.pool if sample.stride else 0
+    cutter.passed = _skip(tokens, sample.offset)
+    made = 0
+    while len(body := list(first(tokens, cutter.body))) == cutter.body:
+        yield cutter.vocabulary.window(body)
+        made += 1
+        if made % sample.pool == 0:
+            _skip(tokens, between_samples)
+    cutter.seen = len(body)
+    if not made and sample.pool == 1 and len(body) >= MIN_TOKENS:
+        warn(
+            f"The text is shorter than a window: its {len(body)} tokens are measured whole. "
+            "Counts from windows of different lengths cannot be compared."
+        )
+        yield cutter.vocabulary.window(body)
+
+
+def record_windows(records: Iterable[Numbered], cutter: Cutter) -> Iterator[Window]:
+    for number, record in records:
+        if cutter.passed < cutter.sample.offset:
+            cutter.passed += sum(1 for _ in cutter.tokens(record))
+        elif window := cutter.record_window(number, record):
+            yield window
+
+
+def _skip(tokens: Iterator[int], count: int) -> int:
+    return sum(1 for _ in first(tokens, count))

@@ -1,0 +1,91 @@
+"""Hugging Face data sets: streamed from the hub, fetched a file at a time, or saved to disk."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from effdim.corpus.reading.columnar import wanted
+from effdim.errors import EffdimError, first_line, require_extra
+
+# The hub's own form. Its special revisions hold slashes.
+_ADDRESS = re.compile(
+    r"hf://datasets/([^/@:]+/[^/@:]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?"
+)
+
+
+class Address(NamedTuple):
+    name: str  # a hub id or a folder
+    revision: str | None = None
+    path: str | None = None  # a file, a folder or a glob within it
+    config: str | None = None
+    split: str | None = None
+
+
+def address_of(source: str) -> Address:
+    if match := _ADDRESS.fullmatch(source):
+        return Address(match[1], match[2] and unquote(match[2]), match[3] or None)
+    name, config, split, *_ = f"{source.removeprefix('hf://')}::".split(":")
+    return Address(name.removeprefix("datasets/"), config=config or None, split=split or None)
+
+
+def streamed_rows(address: Address, field: str | None) -> Iterator[dict[str, Any]]:
+    require_extra("datasets", "datasets", "An hf:// source")
+    import datasets
+
+    with _hub_errors(address):
+        splits = datasets.load_dataset(
+            address.name, address.config, revision=address.revision, streaming=True
+        )
+        rows = splits[_split(address, list(splits))]
+        if rows.features and (columns := wanted(rows.features.arrow_schema, field)):
+            rows = rows.select_columns(columns)
+        yield from rows
+
+
+def hub_files(address: Address) -> Iterator[Path]:
+    """Each is downloaded only when those before it have been read."""
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    where = {"repo_type": "dataset", "revision": address.revision}
+    names = [path := (address.path or "").rstrip("/")]
+    with _hub_errors(address):
+        if "*" in path or not Path(path).suffix:
+            listed = sorted(list_repo_files(address.name, **where))
+            names = [x for x in listed if fnmatch(x, path) or x.startswith(f"{path}/")] or names
+        yield from (Path(hf_hub_download(address.name, name, **where)) for name in names)
+
+
+def saved_files(folder: Path, address: Address | None = None) -> list[Path]:
+    """The Arrow files of a folder that `save_to_disk` wrote. Any other folder has none."""
+    if (folder / "dataset_dict.json").is_file():
+        splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
+        if address is None and len(splits) > 1:
+            raise EffdimError(
+                f"{folder} holds the splits {', '.join(splits)}.\n"
+                f"Name one, such as 'dataset.source={folder / splits[0]}'."
+            )
+        folder /= _split(address or Address(str(folder)), splits)
+    return sorted(folder.glob("data-*.arrow")) if (folder / "state.json").is_file() else []
+
+
+def _split(address: Address, splits: list[str]) -> str:
+    split = address.split or (splits[0] if len(splits) == 1 else "train")
+    if split not in splits:
+        raise EffdimError(f"{address.name} has no split {split!r}, only {', '.join(splits)}.")
+    return split
+
+
+@contextmanager
+def _hub_errors(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # these libraries have no common class of errors
+        raise EffdimError(
+            f"Could not read {address.name}: {first_line(error)}\nThe forms are "
+            "hf://owner/name:config:split and hf://datasets/owner/name@revision/path."
+        ) from None

@@ -1,0 +1,190 @@
+"""Reading a checkpoint's weights into a model."""
+
+import copy
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import transformers
+
+from effdim.errors import EffdimError
+from effdim.models.checkpoint import Checkpoint, load_error, own_classes
+from effdim.models.device import is_out_of_memory, memory_errors
+from effdim.models.location import ADAPTER_CONFIG
+from effdim.models.quiet import quiet
+
+# The same function as torch's fused one, up to round-off, in eight passes over memory.
+_UNFUSED_GELUS = ("gelu_new", "gelu_fast")
+_ADAPTER_TASKS = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "FEATURE_EXTRACTION": "AutoModel",
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    missing: dict[int, str]  # the model's tensors that the checkpoint did not fill, by their id()
+    unused: list[str]  # the checkpoint's tensors that found no place
+    warnings: list[str]
+
+
+def classes_to_try(checkpoint: Checkpoint, head: bool) -> list[Any]:
+    """The bare trunk, which is the least to load, and then the class that it was saved as."""
+    own = own_classes(checkpoint.config) if checkpoint.settings.trust_remote_code else {}
+    saved = next(iter(checkpoint.config.architectures or []), "")
+    if checkpoint.adapter:  # its weights are named for the class that it was trained on
+        adapter = checkpoint.adapter.json(ADAPTER_CONFIG)
+        trained_on = (adapter.get("auto_mapping") or {}).get("base_model_class", saved)
+        names = [_ADAPTER_TASKS.get(adapter.get("task_type") or "", trained_on), *own]
+    elif head:
+        names = ["AutoModelForCausalLM"]
+    elif own:
+        names = sorted(own, key=lambda auto: (auto != "AutoModel", not own[auto].endswith(saved)))[
+            :2
+        ]
+    else:
+        names = ["AutoModel", saved]
+    return [getattr(transformers, x) for x in names if x in dir(transformers)] or [
+        transformers.AutoModel
+    ]
+
+
+def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
+    settings = checkpoint.settings
+    # Straight onto a GPU, since the host may have less memory than the weights need.
+    direct = {"": str(device)} if device.type == "cuda" and find_spec("accelerate") else None
+    with _loading(settings.id):
+        model, report = kind.from_pretrained(
+            checkpoint.location.name,
+            config=_config(checkpoint),
+            dtype=getattr(torch, settings.dtype),
+            device_map=settings.device_map or direct,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # they are refused later, if the run needs them
+            use_kernels=False,  # or code from the hub would run unasked
+            **checkpoint.location.options,
+        )
+        causes = {name: name for name in report["missing_keys"]}
+        for name, theirs, ours in report["mismatched_keys"]:
+            causes[name] = f"{name}, which is {list(theirs)} where the config asks for {list(ours)}"
+        is_stock = type(model).__module__.startswith("transformers.")
+        warnings = [] if is_stock else _restore_buffers(model)
+        if not (settings.device_map or direct):
+            model = model.to(device)
+        tensors = model.state_dict(keep_vars=True)
+        missing = {id(tensors[x]): causes[x] for x in sorted(causes) if x in tensors}
+        if checkpoint.adapter:
+            model = _with_adapter(model, checkpoint, device)
+        if any(checkpoint.files):
+            _detach_from_files(model)
+    checkpoint.check_unchanged()
+    return Loaded(model, missing, sorted(report["unexpected_keys"]), warnings)
+
+
+def initialised(checkpoint: Checkpoint, device: torch.device, seed: int) -> Any:
+    """The same architecture as training would start it."""
+    settings, config = checkpoint.settings, _config(checkpoint)
+    # On the CPU and in float32, so that the seed alone decides the weights.
+    with _loading(settings.id):
+        # Not the bare seed, which may be the very one that the measured model started from.
+        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        kind = classes_to_try(checkpoint, head=False)[0]
+        if hasattr(kind, "from_config"):
+            own_code = settings.trust_remote_code
+            model = kind.from_config(config, dtype=torch.float32, trust_remote_code=own_code)
+        else:
+            model = kind(config)
+        # Parameters only: buffers such as rotary frequencies stay float32 in a loaded model too.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(getattr(torch, settings.dtype))
+        return (_spread(model) if settings.device_map else model.to(device)).eval()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    # transformers would otherwise ask the hub, on the user's behalf, to convert old weights.
+    no_conversion = patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="true")
+    with quiet() as log, memory_errors(), no_conversion, torch.random.fork_rng(devices=[]):
+        try:
+            yield
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, EffdimError):
+                raise
+            if "above report" in str(error) and log:
+                report = re.sub(r"\x1b\[\d*m", "", log[-1].getMessage())
+                found = re.findall(r"^(\S+) *\| *CONVERSION|^(\w*Error\b.*)", report, re.MULTILINE)
+                error = RuntimeError("cannot convert " + ": ".join(a or b for a, b in found[:2]))
+            raise load_error(name, error) from None
+
+
+def _config(checkpoint: Checkpoint) -> Any:
+    config = copy.deepcopy(checkpoint.config)
+    is_stock = not own_classes(config) and checkpoint.module is None
+    if is_stock and checkpoint.settings.dtype == "float32":
+        for key in ("activation_function", "hidden_act"):
+            if getattr(config, key, None) in _UNFUSED_GELUS:
+                setattr(config, key, "gelu_pytorch_tanh")
+    return config
+
+
+def _restore_buffers(model: Any) -> list[str]:
+    """transformers 5 leaves a buffer as bare memory if only `__init__` knows its value."""
+    from accelerate import init_empty_weights
+
+    with init_empty_weights(include_buffers=False):
+        fresh = dict(type(model)(copy.deepcopy(model.config)).named_buffers())
+    saved, restored = model.state_dict(), []
+    for name, buffer in model.named_buffers():
+        if name in saved or name not in fresh or buffer.is_meta:
+            continue
+        if not torch.equal(buffer, right := fresh[name].to(buffer)):
+            buffer.copy_(right)
+            restored.append(name)
+    return [
+        f"transformers left buffers of the model's own code uninitialised, such as {name}. "
+        "They were given the values that the code computes."
+        for name in restored[:1]
+    ]
+
+
+def _with_adapter(model: Any, checkpoint: Checkpoint, device: torch.device) -> Any:
+    import peft
+
+    assert checkpoint.adapter is not None
+    name = checkpoint.adapter.name
+    where = {"revision": checkpoint.adapter.commit, "local_files_only": checkpoint.adapter.offline}
+    # Not merged, so that it computes what it did in training, to the last digit.
+    model = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(name, **where))
+    report = model.load_adapter(name, "default", torch_device=str(device), **where)
+    if strays := [*report.unexpected_keys, *report.missing_keys]:
+        raise EffdimError(
+            f"The adapter {checkpoint.settings.id} does not fit its base, "
+            f"{checkpoint.location.name}: {strays[0]} is in only one of them."
+        )
+    return model.eval()
+
+
+def _detach_from_files(model: Any) -> None:
+    """Weights are mapped into memory, so a `cp` over their file would change them under us."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu:
+            tensor.data = tensor.data.clone()
+
+
+def _spread(model: Any) -> Any:
+    from accelerate import dispatch_model, infer_auto_device_map
+
+    whole = list(model._no_split_modules or [])
+    return dispatch_model(model, infer_auto_device_map(model, no_split_module_classes=whole))

@@ -1,0 +1,48 @@
+import numpy as np
+import tiny
+import torch
+
+IDS = tiny.tokenizer()(tiny.PROSE[:900])["input_ids"][:64]
+
+
+def notes_of(measure, model, **settings):
+    result = measure(model=model, tokenizer=tiny.tokenizer(), count=1, control="none", **settings)
+    return " ".join(result.record.notes)
+
+
+def test_a_mask_that_drops_many_tokens_says_which(measure):
+    model, common = tiny.gpt2(), int(np.bincount(IDS[1:]).argmax())
+    assert "drops" not in notes_of(measure, model)
+    model.transformer.wte.weight.data[common] *= 30
+    times, token = IDS[1:].count(common), tiny.tokenizer().decode([common])
+    notes = notes_of(measure, model)
+    assert f"no_sinks drops {times / 64:.1%}" in notes and f"{token!r} {times} times, at " in notes
+    assert "drops" not in notes_of(measure, model, views=["raw"])
+
+
+def test_a_few_tokens_of_low_norm_that_hold_the_variance_are_named(measure):
+    # Every state is far from the origin, but for three.
+    model = tiny.gpt2()
+    model.transformer.wpe.weight.data += (
+        5 * ~torch.isin(torch.arange(64), torch.tensor([7, 8, 20]))[:, None]
+    )
+    notes = notes_of(measure, model, views=["no_sinks", "standardized"])
+    for view in ("no_sinks", "standardized"):
+        assert (
+            f"In {view}, a few tokens hold over half of a sample's variance in layers 0–" in notes
+        )
+    assert sum(repr(tiny.tokenizer().decode([IDS[at]])) in notes for at in (7, 8, 20)) >= 2
+    assert "a few tokens" not in notes_of(measure, tiny.gpt2(), views=["no_sinks", "standardized"])
+
+
+def test_a_very_short_record_cannot_hide_a_sink(measure):
+    model, sink = tiny.gpt2(), tiny.tokenizer().convert_tokens_to_ids("#")
+    model.transformer.wte.weight.data[sink] *= 100
+    records = [IDS[:20], IDS[20:40], [sink, sink], [5, sink, sink], [5, 6, 7]]
+    options = {"pack": False, "min_tokens": 1, "pool": 5, "count": 1, "control": "none"}
+    sinks = measure(records, model=model, tokenizer=tiny.tokenizer(), **options).sinks
+    assert sinks.query("position > 0")[["window", "position"]].values.tolist() == [
+        [2, 1],
+        [3, 1],
+        [3, 2],
+    ]
