@@ -28,6 +28,12 @@ sample:
 
 metrics:
   twonn: false # intrinsic dimension; needs the twonn extra
+  halves: false # the count of the corpus, from two halves of a sample; needs an even sample.pool
+  extra: [] # your own metrics, as import paths
+
+keep:
+  states: 0 # rows of the real condition to store, for every layer
+  components: false # each layer's mean and principal components
 
 figures:
   layer: 5 # of the scree plot

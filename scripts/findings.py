@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import yaml
+from effdim.figures.content import series
 
 import effdim
 from effdim.figures.ablation import ablation_figure
 from effdim.figures.colours import PALETTE
-from effdim.figures.content import series
 from effdim.figures.gap import gap_figure
-from effdim.figures.style import draw_series, panels, save_figure, whole_numbers
+from effdim.figures.saving import save_figure
+from effdim.figures.style import draw_series, panels, whole_numbers
 
 ROOT = Path(__file__).resolve().parents[1]
 ALICE = yaml.safe_load((ROOT / "conf/dataset/alice.yaml").read_text("utf-8"))

@@ -7,7 +7,8 @@ import numpy as np
 
 from effdim import effective_dim
 from effdim.figures.colours import PALETTE
-from effdim.figures.style import GUIDE, panels, save_figure, whole_numbers
+from effdim.figures.saving import save_figure
+from effdim.figures.style import GUIDE, panels, whole_numbers
 from effdim.geometry.metrics import shares
 from effdim.geometry.spectrum import EPS64, uncentred_spectrum
 

@@ -7,17 +7,35 @@ from effdim.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from effdim.api import measure
+    from effdim.arrays import from_states
+    from effdim.callback import Callback
+    from effdim.collection import collect
+    from effdim.comparing.comparison import compare
     from effdim.errors import EffdimError
     from effdim.geometry.dimension import effective_dim
     from effdim.result import Result, load
 
-__all__ = ["EffdimError", "Result", "effective_dim", "load", "measure"]
+__all__ = [
+    "Callback",
+    "EffdimError",
+    "Result",
+    "collect",
+    "compare",
+    "effective_dim",
+    "from_states",
+    "load",
+    "measure",
+]
 
 # Imported on first use, so that `effdim --help` does not wait for torch.
 _HOMES = {
+    "Callback": "effdim.callback",
     "EffdimError": "effdim.errors",
     "Result": "effdim.result",
+    "collect": "effdim.collection",
+    "compare": "effdim.comparing.comparison",
     "effective_dim": "effdim.geometry.dimension",
+    "from_states": "effdim.arrays",
     "load": "effdim.result",
     "measure": "effdim.api",
 }

@@ -43,6 +43,27 @@ class TrackingSettings:
 @dataclass
 class MetricSettings:
     twonn: bool = False
+    halves: bool = False
+    extra: list[Any] = field(default_factory=list)  # import paths, or in Python functions
+
+    def check(self) -> None:
+        check_switch("metrics.twonn", self.twonn)
+        check_switch("metrics.halves", self.halves)
+        is_list = isinstance(self.extra, list)
+        if not (is_list and all(isinstance(x, str) or callable(x) for x in self.extra)):
+            raise EffdimError(
+                f"metrics.extra must be a list, such as [lab.metrics.top10]; got {self.extra!r}."
+            )
+
+
+@dataclass
+class KeepSettings:
+    states: int = 0
+    components: bool = False
+
+    def check(self) -> None:
+        check_at_least("keep.states", self.states, 0)
+        check_switch("keep.components", self.components)
 
 
 @dataclass
@@ -88,6 +109,7 @@ class Settings:
     figures: FigureSettings = field(default_factory=FigureSettings)
     cache: CacheSettings = field(default_factory=CacheSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
+    keep: KeepSettings = field(default_factory=KeepSettings)
 
     def check(self) -> None:
         """Raise EffdimError for any mistake that shows without the model or the text."""
@@ -100,7 +122,8 @@ class Settings:
         check_choice("site", self.site, "residual", "attention", "mlp")
         check_at_least("seed", self.seed, 0)
         check_at_least("figures.layer", self.figures.layer, 0)
-        check_switch("metrics.twonn", self.metrics.twonn)
+        self.metrics.check()
+        self.keep.check()
         check_filled("cache.dir", self.cache.dir, "a folder")
         check_filled("tracking.experiment", self.tracking.experiment, "a name")
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(self.device)):
@@ -115,22 +138,34 @@ class Settings:
                 "sample.stride counts tokens of running text. Drop it, or use dataset.pack=true."
             )
         if self.metrics.twonn:
-            if self.sample.pool > 1:
+            if self.sample.pool > 1 and self.sample.rows == "all":
                 raise EffdimError(
-                    "metrics.twonn needs the rows, which pooling does not keep. Use sample.pool=1."
+                    "metrics.twonn needs the rows, which pooling does not keep. "
+                    "Use sample.pool=1, or sample.rows=last or mean."
                 )
             require_extra("skdim", "twonn", "metrics.twonn")
-        if self.ablation.kind != "none" and (self.site, self.sample.rows) != ("residual", "all"):
+        least = 2 if self.sample.rows == "all" else 4
+        if self.metrics.halves and (self.sample.pool % 2 or self.sample.pool < least):
+            raise EffdimError(
+                f"metrics.halves needs an even sample.pool, {least} or more; got "
+                f"{self.sample.pool}. Try sample.pool=16, or preset=corpus."
+            )
+        counted = (self.site, self.sample.rows, self.sample.tokens)
+        if self.ablation.kind != "none" and counted != ("residual", "all", "all"):
             raise EffdimError(
                 "ablation=project works on every token of the residual stream. "
-                "Use site=residual and sample.rows=all."
+                "Use site=residual, sample.rows=all and sample.tokens=all."
             )
 
     def redacted(self) -> "Settings":
-        """The settings without credentials."""
+        """As they can be stored: without credentials, and with names in place of functions."""
         dataset = replace(self.dataset, source=redact(self.dataset.source))
         tracking = replace(self.tracking, uri=self.tracking.uri and redact(self.tracking.uri))
-        return replace(self, dataset=dataset, tracking=tracking)
+        extra = [
+            x if isinstance(x, str) else f"{x.__module__}.{x.__name__}" for x in self.metrics.extra
+        ]
+        metrics = replace(self.metrics, extra=extra)
+        return replace(self, dataset=dataset, tracking=tracking, metrics=metrics)
 
     def flat(self) -> dict[str, Any]:
         """By their dotted keys, without credentials."""

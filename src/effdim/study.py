@@ -7,7 +7,7 @@ import numpy as np
 
 from effdim.ablation.search import run_ablation
 from effdim.corpus.records import Record
-from effdim.measuring.assembly import Subject, assemble
+from effdim.measuring.assembly import Subject, assemble, kept_arrays
 from effdim.measuring.journal import Journal
 from effdim.measuring.plan import Plan, prepare
 from effdim.measuring.provenance import inputs_of, model_record, text_record
@@ -44,6 +44,7 @@ def measure_plan(
     """A plan can be measured many times, as a training loop does."""
     settings, journal = plan.settings, Journal(progress, list(plan.warnings), plan.corpus.notes)
     journal.seconds["read"] = plan.seconds
+    plan.check_disk([])
     store = _cache_for(plan, journal.warn)
 
     # Hidden states to views to quantities, through the cache.
@@ -51,7 +52,7 @@ def measure_plan(
     network = cache(partial(_with_remarks_kept, network, store, remarks, journal.warn))
     for condition in plan.conditions:
         load = partial(_loaded, condition.weights.build or network, journal)
-        measured[condition.name] = measure_condition(condition, load, settings, store, journal)
+        measured[condition.name] = measure_condition(plan, condition, load, store, journal)
     analyses = {}
     if plan.ablation_windows:
         analyses = run_ablation(plan, partial(_loaded, network, journal), store, journal)
@@ -65,10 +66,12 @@ def measure_plan(
         text=text_record(plan),
         layers=model_layers(plan.checkpoint.blocks, settings.site, len(spectrum["values"])),
         inputs=inputs_of(plan),
+        losses=plan.checkpoint.losses,
         spell=cache(plan.checkpoint.vocabulary.spell),
     )
     measurements = {name: each.samples for name, each in measured.items()}
-    return Result(**assemble(settings, subject, measurements, analyses, journal))
+    kept = kept_arrays(measured["real"].whole_run, plan.conditions[0].windows, subject)
+    return Result(**assemble(settings, subject, measurements, analyses, journal), kept=kept)
 
 
 def _loaded(load: Callable[[], Network], journal: Journal) -> Network:

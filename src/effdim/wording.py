@@ -33,3 +33,7 @@ def counted(number: int, noun: str) -> str:
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"

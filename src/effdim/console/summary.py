@@ -14,6 +14,9 @@ def show_result(run: RunData) -> None:
     settings = run.settings
     say(f"{heading(run.record)}; effdim at {settings.threshold:g}")
     _show_metric(run, "effdim")
+    if settings.metrics.halves:
+        say("The estimate for the whole corpus (effdim_extrapolated)")
+        _show_metric(run, "effdim_extrapolated")
     if run.record.text.samples > 1:
         starred = "; * p < 0.05, corrected across layers" if settings.control.kind != "none" else ""
         say(f"± 95% interval over samples{starred}")
@@ -40,7 +43,7 @@ def _show_metric(run: RunData, metric: str) -> None:
 
 
 def _cell(row: dict[Any, Any]) -> str:
-    half = row["high"] - row["mean"]
+    half = max(row["high"] - row["mean"], row["mean"] - row["low"])  # one end may be clipped
     text = f"{round(row['mean']):{'+' if row['condition'] == 'gap' else ''}d}"
     if half > 0:
         text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"

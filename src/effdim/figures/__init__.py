@@ -1,31 +1,45 @@
 """A run's figures, a figure a file."""
 
+import shutil
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
-from effdim.figures.ablation import ablation_figure
-from effdim.figures.cumulative import cumulative_figure
-from effdim.figures.gap import gap_figure
-from effdim.figures.profile import profile_figure
-from effdim.figures.scree import scree_figure
-from effdim.figures.spectrum_map import spectrum_map_figure
-from effdim.figures.style import save_figure
 from effdim.results.data import RunData
+from effdim.settings import Settings
+from effdim.storage.atomic import atomic_path
 
-# Each returns None where the run has nothing for it to show.
+# Each is drawn by NAME_figure in NAME.py, for the runs that have something for it to show.
 FIGURES = {
-    "profile": profile_figure,
-    "gap": gap_figure,
-    "scree": scree_figure,
-    "cumulative": cumulative_figure,
-    "spectrum_map": spectrum_map_figure,
-    "ablation": ablation_figure,
+    "profile": lambda settings: True,
+    "gap": lambda settings: settings.control.kind != "none",
+    "scree": lambda settings: True,
+    "cumulative": lambda settings: True,
+    "spectrum_map": lambda settings: True,
+    "ablation": lambda settings: settings.ablation.kind != "none",
+    "convergence": lambda settings: settings.metrics.halves,
 }
 
 
-def save_figures(run: RunData, folder: Path) -> None:
-    for name, draw in FIGURES.items():
-        path = folder / f"{name}.png"
-        if figure := draw(run):
-            save_figure(figure, path)
-        else:
-            path.unlink(missing_ok=True)
+def figure_files(settings: Settings) -> list[str]:
+    return [f"figures/{name}.png" for name, applies in FIGURES.items() if applies(settings)]
+
+
+def save_figures(run: RunData, folder: Path, files: list[str], kept: Path | None = None) -> None:
+    """`kept` is a folder of the cache, which spares a repeated job the drawing."""
+    for file in map(Path, files):
+        if kept and _copied(kept / file.name, folder / file):
+            continue
+        from effdim.figures.saving import save_figure
+
+        draw = getattr(import_module(f"effdim.figures.{file.stem}"), f"{file.stem}_figure")
+        save_figure(draw(run), folder / file)
+        if kept:
+            _copied(folder / file, kept / file.name)
+
+
+def _copied(source: Path, target: Path) -> bool:
+    with suppress(OSError), atomic_path(target) as draft:
+        shutil.copyfile(source, draft)
+        return True
+    return False

@@ -6,16 +6,15 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
-from effdim.figures.style import GUIDE, panels, whole_numbers
+from effdim.figures.style import BAR, GUIDE, colour_bar, panels, whole_numbers
 from effdim.results.data import RunData
 from effdim.results.labels import flat_settings
 
 FLOOR = 1e-6  # nats; a log axis cannot show 0
 
 
-def ablation_figure(run: RunData) -> Figure | None:
-    if run.ablation is None or run.functional is None:
-        return None
+def ablation_figure(run: RunData) -> Figure:
+    assert run.ablation is not None and run.functional is not None
     values, needs = flat_settings(run.settings), run.functional
     tolerance = values["ablation.tolerance"]
     figure, ((sizes, damage),) = panels(
@@ -23,6 +22,7 @@ def ablation_figure(run: RunData) -> Figure | None:
         2,
         f"{values['model']} on {values['dataset']}: basis from {values['ablation.fit_windows']} "
         f"pooled windows without sinks, damage on {values['ablation.eval_windows']} more",
+        right=BAR,
     )
     functional = f"functional (KL < {tolerance:g} nats, steps of {needs['resolution'].max()})"
     effdim = f"effdim of the same basis at {run.settings.threshold:g}"
@@ -53,5 +53,5 @@ def ablation_figure(run: RunData) -> Figure | None:
     damage.axhline(tolerance, label="tolerance", **GUIDE)
     damage.set(xlabel="Components kept, k", ylabel="KL divergence (nats)", yscale="log")
     damage.legend(frameon=False, fontsize=9)
-    whole_numbers(figure.colorbar(depth, ax=damage, label="Layer").ax.yaxis)
+    whole_numbers(colour_bar(depth, damage, "Layer").ax.yaxis)
     return figure

@@ -3,18 +3,16 @@
 from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
-from effdim.figures.style import GUIDE, draw_series, layer_label, view_panels
+from effdim.figures.style import GUIDE, LEGEND_LINE, draw_series, layer_label, view_panels
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_P
 from effdim.results.data import RunData
 from effdim.results.labels import condition_names, heading
 from effdim.results.selection import series
 
 
-def gap_figure(run: RunData) -> Figure | None:
-    control = condition_names(run.settings).get("control")
-    if control is None:
-        return None
-    figure, by_view = view_panels(run.settings.views, heading(run.record))
+def gap_figure(run: RunData) -> Figure:
+    control = condition_names(run.settings)["control"]
+    figure, by_view = view_panels(run.settings.views, heading(run.record), below=1.5 * LEGEND_LINE)
     tested = run.record.text.samples >= MIN_SAMPLES_FOR_P
     for view, axes in by_view.items():
         rows = series(run, "gap", view)
@@ -37,8 +35,7 @@ def gap_figure(run: RunData) -> Figure | None:
                 reliable["layer"], reliable["mean"], "k*", markersize=9, label=label, zorder=5
             )
         axes.set_xlabel(layer_label(run.layers))
-        if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            axes.set_ylabel(f"effdim at {run.settings.threshold:g}: real − {control}")
+        axes.set_ylabel(f"effdim at {run.settings.threshold:g}: real − {control}")
     handles = next(iter(by_view.values())).get_legend_handles_labels()
-    figure.legend(*handles, frameon=False, loc="outside lower center", ncols=2)
+    figure.legend(*handles, frameon=False, loc="lower center", ncols=2)
     return figure

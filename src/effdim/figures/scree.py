@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from effdim.figures.style import CONDITION_STYLES, GUIDE, panels, whole_numbers
+from effdim.figures.style import CONDITION_STYLES, GUIDE, finish_panel, panels, whole_numbers
 from effdim.results.data import RunData
 from effdim.results.labels import condition_names, heading
 from effdim.results.selection import mean_shares, series
@@ -36,9 +36,9 @@ def scree_figure(run: RunData) -> Figure:
             )
             cumulative.axvline(effdim, color=style["color"], linestyle=":", linewidth=1)
         cumulative.axhline(100 * run.settings.threshold, **GUIDE)
-        scree.set(title=f"{name}, {view}", xlabel="Component", ylabel="Variance (%)")
+        finish_panel(scree, f"{name}, {view}", "Component", "Variance (%)")
         cumulative.set(xlabel="Components", ylabel="Cumulative variance (%)", ylim=(0, 102))
         whole_numbers(scree.xaxis)
-        scree.legend(frameon=False)
+        scree.legend(frameon=False, loc="upper right")
         cumulative.legend(frameon=False, loc="lower right")
     return figure

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from effdim.figures.style import panels, whole_numbers
+from effdim.figures.style import BAR, colour_bar, finish_panel, panels, whole_numbers
 from effdim.results.data import RunData
 from effdim.results.labels import condition_names, heading
 from effdim.results.selection import mean_shares, series
@@ -14,9 +14,7 @@ LOWEST = -7  # smaller shares get the same colour
 def spectrum_map_figure(run: RunData) -> Figure:
     layers, views = np.array(run.layers.numbers), run.settings.views
     conditions = condition_names(run.settings)
-    figure, grid = panels(
-        len(views), len(conditions), heading(run.record), sharex=True, sharey=True
-    )
+    figure, grid = panels(len(views), len(conditions), heading(run.record), right=BAR)
     for view, row in zip(views, grid, strict=True):
         for (condition, name), axes in zip(conditions.items(), row, strict=True):
             shares = mean_shares(run, condition, view) / 100
@@ -32,10 +30,8 @@ def spectrum_map_figure(run: RunData) -> Figure:
             )
             effdim = series(run, condition, view)["mean"]
             axes.plot(layers, effdim, "w_", markersize=8, markeredgewidth=1.5)
-            axes.set_title(f"{name}, {view}")
-        row[0].set_ylabel("Component (white: effdim)")
-    for axes in grid[-1]:
-        axes.set_xlabel("Layer (last: final norm)" if run.layers.has_final_norm else "Layer")
-        whole_numbers(axes.xaxis)
-    figure.colorbar(image, ax=grid, label="log₁₀ share of variance", aspect=30, extend="min")
+            across = "Layer (last: final norm)" if run.layers.has_final_norm else "Layer"
+            finish_panel(axes, f"{name}, {view}", across, "Component (white: effdim)")
+            whole_numbers(axes.xaxis)
+    colour_bar(image, grid[0, -1], "log₁₀ share of variance", extend="min")
     return figure

@@ -1,19 +1,16 @@
 """The look that all figures share."""
 
-import warnings
 from math import ceil
-from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from effdim.figures.colours import PALETTE
 from effdim.results.layers import Layers
-from effdim.storage.atomic import atomic_file
 
 # Markers differ as well as colours, for print in grey.
 CONDITION_STYLES: dict[str, dict[str, Any]] = {
@@ -21,27 +18,61 @@ CONDITION_STYLES: dict[str, dict[str, Any]] = {
     "control": {"color": PALETTE[1], "marker": "s", "linestyle": "--"},
 }
 GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
-DPI = 200
+# Inches. A fixed layout draws several times faster than a computed one.
+PANEL = (3.6, 2.5)
+MARGINS = {"left": 0.8, "right": 0.25, "bottom": 0.55, "top": 0.35}
+TITLE_LINE, LEGEND_LINE, BAR = 0.21, 0.24, 0.65
 
 
-def panels(rows: int, columns: int, title: str, **options: Any) -> tuple[Figure, np.ndarray]:
-    """A figure and its axes, (rows, columns). Not through pyplot, which would keep it alive."""
-    size = (max(6.4, 4.6 * columns), 0.6 + 3.1 * rows)
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle(plain(title), fontsize=11, wrap=True)
-    grid = figure.subplots(rows, columns, squeeze=False, **options)
+def panels(
+    rows: int,
+    columns: int,
+    title: str,
+    left: float = 0,
+    right: float = 0,
+    below: float = 0,
+    **options: Any,
+) -> tuple[Figure, np.ndarray]:
+    """A figure and its axes, (rows, columns). Not through pyplot, which would keep it alive.
+
+    `left` and `right` are more inches beside each panel, and `below` under them all.
+    """
+    left, right = MARGINS["left"] + left, MARGINS["right"] + right
+    panel = PANEL[0] if columns > 1 else 1.5 * PANEL[0]
+    width = columns * (left + panel + right)
+    lines = wrap(title, int(11.5 * width))
+    above, between = 0.1 + TITLE_LINE * len(lines), MARGINS["top"] + MARGINS["bottom"]
+    height = above + rows * (PANEL[1] + between) + below
+    figure = Figure(figsize=(width, height))
+    figure.suptitle(plain("\n".join(lines)), fontsize=11, y=1 - 0.1 / height)
+    places = {
+        "left": left / width,
+        "right": 1 - right / width,
+        "top": 1 - (above + MARGINS["top"]) / height,
+        "bottom": (below + MARGINS["bottom"]) / height,
+        "wspace": (left + right) / panel,
+        "hspace": between / PANEL[1],
+    }
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=places, **options)
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelleft=True, labelbottom=True)
     return figure, grid
 
 
-def view_panels(views: list[str], title: str) -> tuple[Figure, dict[str, Axes]]:
+def colour_bar(mappable: Any, axes: Axes, label: str, **options: Any) -> Any:
+    """Beside a panel that was given `right=BAR`."""
+    place = axes.inset_axes((1.03, 0, 0.035, 1))
+    return axes.figure.colorbar(mappable, cax=place, label=label, **options)
+
+
+def view_panels(views: list[str], title: str, **room: float) -> tuple[Figure, dict[str, Axes]]:
     columns = len(views) if len(views) <= 3 else (len(views) + 1) // 2
-    figure, grid = panels(ceil(len(views) / columns), columns, title, sharey=True)
+    figure, grid = panels(ceil(len(views) / columns), columns, title, sharey=True, **room)
     for spare in grid.flat[len(views) :]:
         spare.remove()
     for view, axes in zip(views, grid.flat, strict=False):
-        axes.set(title=view, xlabel="Layer")
+        axes.set_title(view, y=1)
         whole_numbers(axes.xaxis)
     return figure, dict(zip(views, grid.flat, strict=False))
 
@@ -55,25 +86,28 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
     style = {"markersize": 3.5, "linewidth": 1.4} | style
     axes.plot(x[:end], mean[:end], **style)
     axes.fill_between(x[:end], low[:end], high[:end], color=style["color"], alpha=0.18, linewidth=0)
+    # A band needs two neighbours with intervals, so one that stands alone gets a bar.
+    known = np.pad(~np.isnan(low[:end]), 1)
+    alone = np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:])
+    if len(alone):
+        axes.vlines(x[alone], low[alone], high[alone], color=style["color"], alpha=0.4, linewidth=3)
     if detach_last:
         style |= {"label": None, "markerfacecolor": "none", "markersize": 5}
-        axes.errorbar(x[end:], mean[end:], yerr=(high - mean)[end:], **style)
+        axes.errorbar(x[end:], mean[end:], yerr=[(mean - low)[end:], (high - mean)[end:]], **style)
 
 
 def whole_numbers(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
+def finish_panel(axes: Axes, title: str, x: str, y: str) -> None:
+    axes.set_title(plain(title), y=1, fontsize=11)
+    axes.set(xlabel=plain(x), ylabel=plain(y))
+
+
 def plain(text: str) -> str:
     """Users' text, kept from being read as mathematics."""
     return text.replace("$", r"\$")
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    # TrueType, because many journals refuse the default Type 3 fonts.
-    with atomic_file(path) as file, warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=path.suffix[1:], dpi=DPI)
 
 
 def layer_label(layers: Layers) -> str:

@@ -20,7 +20,7 @@ def check_threshold(threshold: Any) -> None:
     raise EffdimError(f"threshold must be a fraction in (0, 1], not {shown}.{hint}")
 
 
-def count_components(spectrum: np.ndarray, threshold: float) -> np.ndarray:
+def count_components(spectrum: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     """The smallest k whose first k components hold `threshold` of each spectrum's sum."""
     # Summed from the small end, so that a threshold of 1 sees every component that is not zero.
     left_out = np.cumsum(spectrum[..., ::-1], axis=-1)
@@ -51,21 +51,32 @@ def effective_dim(matrix: Any, threshold: float = 0.95, center: bool = True) -> 
     return int(count_components(spectrum[0], threshold))
 
 
-def _checked(matrix: Any) -> tuple[np.ndarray, float]:
-    """The matrix in float64, and the precision that it came with."""
-    if hasattr(matrix, "detach"):
-        matrix = matrix.detach().cpu()
-        if matrix.is_floating_point() and matrix.element_size() < 4:
-            matrix = matrix.float()  # NumPy has no bfloat16
-    if np.ma.is_masked(matrix):
-        raise EffdimError("The matrix has masked entries. Drop those rows, or fill them.")
-    array = np.asarray(matrix)
+def real_array(values: Any, what: str) -> np.ndarray:
+    """An array or a tensor as NumPy, if all its values are finite real numbers."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()  # NumPy has no bfloat16
+        values = values.numpy()
+    if np.ma.is_masked(values):
+        raise EffdimError(f"{what} has masked entries. Drop those rows, or fill them.")
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise EffdimError(f"{what} has parts of different shapes. Cut them to one.") from None
     if array.dtype.kind not in "biuf":
-        raise EffdimError(f"The matrix must hold real numbers, not {array.dtype}.")
-    if array.ndim != 2 or array.size == 0:
-        raise EffdimError(f"The matrix must have rows and columns; its shape is {array.shape}.")
+        raise EffdimError(f"{what} must hold real numbers, not {array.dtype}.")
     for name, found in (("NaN", np.isnan(array)), ("infinity", np.isinf(array))):
         if found.any():
-            row, column = np.argwhere(found)[0]
-            raise EffdimError(f"The matrix holds {name}, first at row {row}, column {column}.")
+            places = zip(("column", "row", "sample"), np.argwhere(found)[0][::-1], strict=False)
+            place = ", ".join(reversed([f"{axis} {at}" for axis, at in places]))
+            raise EffdimError(f"{what} holds {name}, first at {place}.")
+    return array
+
+
+def _checked(matrix: Any) -> tuple[np.ndarray, float]:
+    """The matrix in float64, and the precision that it came with."""
+    array = real_array(matrix, "The matrix")
+    if array.ndim != 2 or array.size == 0:
+        raise EffdimError(f"The matrix must have rows and columns; its shape is {array.shape}.")
     return array.astype(np.float64), precision(array) if array.dtype.kind == "f" else 0.0

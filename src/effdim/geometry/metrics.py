@@ -75,4 +75,5 @@ METRICS: dict[str, Callable[[Spectra], np.ndarray]] = {
         total_variance,
     )
 }
-THRESHOLD_METRICS = ("effdim", "effdim_fraction")
+COUNTS = ("effdim", "effdim_extrapolated", "effdim_held_out")
+THRESHOLD_METRICS = (*COUNTS, "effdim_fraction")

@@ -11,6 +11,10 @@ class Scatter:
     mean: Array  # (layers, 1, width)
     matrix: Array  # (layers, width, width), about the mean
 
+    def scaled(self, scales: Array) -> "Scatter":
+        """Of the same rows, with each column multiplied by its scale."""
+        return Scatter(self.count, self.mean * scales, self.matrix * scales * scales.mT)
+
 
 def with_rows(base: Scatter | None, rows: Array) -> Scatter:
     """The scatter of `base`'s rows and these, by the pairwise update of Chan, Golub and LeVeque."""

@@ -1,14 +1,17 @@
 """The moments of many windows' rows, in several views at once."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from effdim.geometry.arrays import Array, as_float64, joined, precision
-from effdim.geometry.moments import Moments
+from effdim.geometry.moments import Moments, Scatter, merged, scatter_of
+from effdim.geometry.spectrum import column_scales
 from effdim.geometry.stacks import Stacks
-from effdim.geometry.views import ROW_SCALINGS, View, selected
+from effdim.geometry.views import ROW_SCALINGS, VIEWS, View, selected
 
 
 class Part(NamedTuple):
@@ -73,3 +76,38 @@ class Pool:
         if self._gathered[part]:
             rows = as_float64(joined([each[stack] for each in self._gathered[part]]))
             moments.update(ROW_SCALINGS[part.scaling](rows) if part.scaling else rows)
+
+
+def pool_bytes(views: list[str], reduction: str, rows: int, width: int) -> int:
+    """For one layer: a scatter matrix for each large part, and the rows that wait to join it."""
+    parts = {part for view in views for part in parts_of(VIEWS[view], reduction)}
+    each = 8 * width * rows if rows <= width else (8 + 6) * width**2
+    return each * sum(part.tokens != "sinks" for part in parts)
+
+
+class SplitPool:
+    """A pool for the first half of some windows, and one for the second."""
+
+    def __init__(self, views: list[View], reduction: str, stacks: Stacks, windows: int) -> None:
+        self.views, self.middle = views, windows // 2
+        self.pools = [
+            Pool(views, reduction, stacks, n) for n in (self.middle, windows - self.middle)
+        ]
+
+    @property
+    def eps(self) -> float:
+        return self.pools[1].eps
+
+    def update(self, window: int, states: Array, sinks: np.ndarray) -> None:
+        self.pools[0 if window < self.middle else 1].update(states, sinks)
+
+    def take(self, stack: slice) -> Iterator[tuple[View, list[Scatter], Array]]:
+        """By view: the scatters of the halves that have rows, and the scales that they share."""
+        taken = [(pool, pool.take(stack)) for pool in self.pools]
+        for view in self.views:
+            halves = [scatter_of(pool.in_view(x, view)) for pool, x in taken if pool.rows(view)]
+            if view.standardizes:
+                scales = column_scales(reduce(merged, halves), self.eps)
+                yield view, [half.scaled(scales) for half in halves], scales
+            else:
+                yield view, halves, 1 + 0 * halves[0].mean

@@ -22,21 +22,31 @@ def spectrum_of(parts: list[Moments], eps: float, standardize: bool = False) -> 
     if standardize:
         scale = _unit_variance(row_norms(centred.mT)[..., None, :] ** 2, mean, count, eps)
         centred, mean = centred * scale, mean * scale
-    return _eigenvalues(centred @ centred.mT, mean, count, eps)[..., : count - 1]
+    return without_round_off(_eigenvalues(centred @ centred.mT), mean, count, eps)
 
 
 def scatter_spectrum(scatter: Scatter, eps: float, standardize: bool = False) -> np.ndarray:
-    matrix, mean, count = scatter.matrix, scatter.mean, scatter.count
     if standardize:
-        scale = _unit_variance(matrix.diagonal(0, -2, -1)[..., None, :], mean, count, eps)
-        matrix, mean = matrix * scale * scale.mT, mean * scale
-    return _eigenvalues(matrix, mean, count, eps)[..., : count - 1]
+        scatter = scatter.scaled(column_scales(scatter, eps))
+    return without_round_off(_eigenvalues(scatter.matrix), scatter.mean, scatter.count, eps)
+
+
+def principal_axes(scatter: Scatter, eps: float) -> tuple[np.ndarray, Array]:
+    """The spectrum, and its components as columns, the largest first."""
+    values, vectors = library(scatter.matrix).linalg.eigh(scatter.matrix)
+    spectrum, width = without_round_off(values, scatter.mean, scatter.count, eps), values.shape[-1]
+    return spectrum, vectors[..., list(range(width - 1, width - 1 - spectrum.shape[-1], -1))]
+
+
+def column_scales(scatter: Scatter, eps: float) -> Array:
+    squares = scatter.matrix.diagonal(0, -2, -1)[..., None, :]
+    return _unit_variance(squares, scatter.mean, scatter.count, eps)
 
 
 def uncentred_spectrum(rows: Array, eps: float) -> np.ndarray:
     count, width = rows.shape[-2:]
     gram = rows.mT @ rows if count > width else rows @ rows.mT
-    return _eigenvalues(gram, 0 * rows[..., :1, :], count, eps)
+    return _floored(_eigenvalues(gram), 0 * rows[..., :1, :], count, eps)
 
 
 def scaled(rows: Array, view: View, eps: float) -> Array:
@@ -60,13 +70,21 @@ def _unit_variance(squares: Array, mean: Array, count: int, eps: float) -> Array
     return reciprocal(spread * varies)
 
 
-def _eigenvalues(gram: Array, mean: Array, count: int, eps: float) -> np.ndarray:
-    width = mean.shape[-1]
-    # One call for the whole stack: on CUDA, that is what reaches the batched solver.
-    values = as_numpy(library(gram).linalg.eigvalsh(gram))[..., ::-1]
+def without_round_off(ascending: Array, mean: Array, count: int, eps: float) -> np.ndarray:
+    """Eigenvalues as a spectrum: descending, up to the ceiling, and 0 where they are noise."""
+    return _floored(ascending, mean, count, eps)[..., : count - 1]
+
+
+def _floored(ascending: Array, mean: Array, count: int, eps: float) -> np.ndarray:
+    values, width = as_numpy(ascending)[..., ::-1], mean.shape[-1]
     # Round-off comes from the solver, in proportion to the top eigenvalue, and from the input,
     # in proportion to its size before centring.
     solver = max(count, width) * EPS64 * values[..., :1]
     uncentred = values.sum(-1, keepdims=True) + count * as_numpy(row_norms(mean)) ** 2
     floor = np.maximum(solver, _noise(eps, count, width) ** 2 * uncentred)
     return np.where(values > floor, values, 0.0)
+
+
+def _eigenvalues(gram: Array) -> Array:
+    # One call for the whole stack: on CUDA, that is what reaches the batched solver.
+    return library(gram).linalg.eigvalsh(gram)

@@ -18,6 +18,7 @@ class Stacks:
     layers: int
     size: int = 1  # layers that are worked on together
     threads: int = 1
+    on_device: bool = False
 
     def each(self, work: Callable[[slice], T]) -> list[T]:
         stacks = [slice(at, at + self.size) for at in range(0, self.layers, self.size)]

@@ -1,6 +1,7 @@
 """Intervals and tests over samples. Arrays are (samples, layers); NaN means "cannot be known"."""
 
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import stdtrit
@@ -10,6 +11,8 @@ MIN_SAMPLES_FOR_INTERVAL = 2
 MIN_SAMPLES_FOR_P = 6  # the smallest p is 2 / 2ⁿ, which is first below 0.05 at n = 6
 MAX_FLIPS = 8192  # every pattern up to 14 samples, a seeded draw beyond
 ROUND_OFF = 1e-6  # float32 states cannot resolve a smaller relative difference
+
+Summary: TypeAlias = dict[str, np.ndarray]  # mean, low, high and p_adjusted, by layer
 
 
 def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -40,13 +43,19 @@ def adjusted_p(gaps: np.ndarray) -> np.ndarray:
         return p
     # No flip changes the sum of squares, so |sum| / size ranks as |t| does, and is never 0 / 0.
     scaled = gaps[:, testable] / size[testable]
-    largest = np.abs(_flips(count) @ scaled).max(1)
-    p[testable] = (largest[:, None] >= np.abs(scaled.sum(0)) * (1 - 1e-9)).mean(0)
+    p[testable] = max_t(sign_flips(count) @ scaled)
     return p
 
 
+def max_t(statistics: np.ndarray) -> np.ndarray:
+    """p-values from statistics of shape (rearrangements, layers), the observed ones first."""
+    sizes = np.abs(statistics)
+    largest = np.sort(sizes.max(1))
+    return (len(largest) - np.searchsorted(largest, sizes[0] * (1 - 1e-9))) / len(largest)
+
+
 @cache
-def _flips(count: int) -> np.ndarray:
+def sign_flips(count: int) -> np.ndarray:
     """Patterns of signs, the unflipped one first. A pattern's mirror image would add nothing."""
     if 2 ** (count - 1) <= MAX_FLIPS:
         bits = np.arange(2 ** (count - 1))[:, None] >> np.arange(count) & 1
@@ -56,13 +65,26 @@ def _flips(count: int) -> np.ndarray:
     return 1.0 - 2 * bits
 
 
-def summarise(by_condition: dict[str, np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
-    """For each condition, and for the gap if there is a control: mean, low, high, p_adjusted."""
-    values = dict(by_condition)
-    if "control" in values:
-        values["gap"] = paired_gaps(values["real"], values["control"])
-    return {
-        condition: dict(zip(("mean", "low", "high"), interval(each), strict=True))
-        | {"p_adjusted": adjusted_p(each) if condition == "gap" else np.full(each.shape[1], np.nan)}
-        for condition, each in values.items()
-    }
+def summarise(by_condition: dict[str, np.ndarray], most: float | None = None) -> dict[str, Summary]:
+    """For each condition, and for the gap if there is a control. A count is from 0 to `most`."""
+    summaries = {}
+    for condition, values in by_condition.items():
+        summary = summary_of(*interval(values), np.full(values.shape[1], np.nan))
+        summaries[condition] = summary if most is None else clipped(summary, 0, most)
+    if "control" in by_condition:
+        gap = paired_difference(by_condition["real"], by_condition["control"])
+        summaries["gap"] = gap if most is None else clipped(gap, -most, most)
+    return summaries
+
+
+def paired_difference(first: np.ndarray, second: np.ndarray) -> Summary:
+    gaps = paired_gaps(first, second)
+    return summary_of(*interval(gaps), adjusted_p(gaps))
+
+
+def summary_of(mean: np.ndarray, low: np.ndarray, high: np.ndarray, p: np.ndarray) -> Summary:
+    return {"mean": mean, "low": low, "high": high, "p_adjusted": p}
+
+
+def clipped(summary: Summary, least: float, most: float) -> Summary:
+    return summary | {end: np.clip(summary[end], least, most) for end in ("low", "high")}

@@ -5,6 +5,7 @@ import numpy as np
 from effdim.geometry.spectrum import EPS32
 
 MIN_ROWS = 20
+ROWS_AT_ONCE = 1024
 
 
 def twonn(rows: np.ndarray) -> float:
@@ -20,9 +21,10 @@ def twonn(rows: np.ndarray) -> float:
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
     """Drops repeats, also those that differ by round-off: their distance would be pure noise."""
-    centred = rows - rows.mean(0)
-    gram = centred @ centred.T
-    squares = gram.diagonal()
-    distances = squares[:, None] + squares - 2 * gram
-    noise = (8 * EPS32) ** 2 * (rows**2).sum(-1)
-    return rows[~np.tril(distances <= noise[:, None], -1).any(-1)]
+    centred, repeats = rows - rows.mean(0), []
+    squares, noise = (centred**2).sum(-1), (8 * EPS32) ** 2 * (rows**2).sum(-1)
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = slice(start, start + ROWS_AT_ONCE)
+        distances = squares[some, None] + squares - 2 * centred[some] @ centred.T
+        repeats.append(np.tril(distances <= noise[some, None], start - 1).any(-1))
+    return rows[~np.concatenate(repeats)]

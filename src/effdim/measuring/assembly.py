@@ -1,5 +1,6 @@
 """From measurements to a run's data. No model is needed any more."""
 
+import json
 import platform
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -8,16 +9,21 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from effdim.corpus.window import Window
+from effdim.geometry.halves import CURVES
+from effdim.measuring.extra import code_hash, extra_column, extra_metrics
 from effdim.measuring.journal import Journal
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantities.tokens import sinks_table
 from effdim.measuring.quantity import Measurement, Measurements
 from effdim.measuring.token_notes import token_notes
+from effdim.results.kept import NO_VALUE, by_layer
 from effdim.results.labels import flat_settings
 from effdim.results.layers import Layers
-from effdim.results.notes import ceiling_warnings, profile_notes
+from effdim.results.notes import ceiling_warnings, pool_warnings, profile_notes
 from effdim.results.record import ModelRecord, Record, TextRecord
 from effdim.results.tables import (
     SINK_COLUMNS,
@@ -43,6 +49,7 @@ class Subject:
     layers: Layers
     inputs: Any  # equal for two runs exactly when their weights and windows are
     spell: Callable[[int], str]  # a token id
+    losses: list[list[float]]
 
 
 def assemble(
@@ -59,19 +66,27 @@ def assemble(
         for view in settings.views
         for number, sample in enumerate(samples)
     }
-    columns = {key: _columns(measurement, settings) for key, measurement in by_key.items()}
+    extra = extra_metrics(settings.metrics.extra)
+    columns = {key: _columns(measurement, settings, extra) for key, measurement in by_key.items()}
     samples = samples_table(columns, subject.layers)
-    profile = profile_table(samples, subject.layers)
+    profile = profile_table(samples, subject.layers, subject.model.width)
     sinks = sinks_table(measurements, subject.spell)
     tables = {"samples": samples, "profile": profile, "sinks": sinks[SINK_COLUMNS]} | analyses
-    spectra = {"/".join(map(str, key)): x["spectrum"]["values"] for key, x in by_key.items()}
+    by_path = {"/".join(map(str, key)): measurement for key, measurement in by_key.items()}
+    spectra = {path: each["spectrum"]["values"] for path, each in by_path.items()}
+    curves = CURVES if settings.metrics.halves else ()
+    halves = {f"{path}/{x}": each["halves"][x] for path, each in by_path.items() for x in curves}
 
     metrics = metric_names(samples)
     quantities = {name: each.version for name, each in quantities_of(settings).items()}
+    code = {name: code_hash(metric) for name, metric in extra.items()}
+    # By their values too, since a function can change through what it calls.
+    values = [[f"{x:.5g}" for x in samples[name]] for name in extra]
+    method = [__version__, metrics, quantities, code, values]
     record = Record(
         format_version=FORMAT_VERSION,
         method_version=METHOD_VERSION,
-        identity=key_of(__version__, subject.inputs, flat_settings(settings), metrics, quantities),
+        identity=key_of(method, subject.inputs, flat_settings(settings)),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         settings=settings.redacted(),
         model=subject.model,
@@ -80,7 +95,11 @@ def assemble(
         device=journal.device,
         samples=journal.samples,
         timings={stage: round(seconds, 3) for stage, seconds in journal.seconds.items()},
-        warnings=[*journal.warnings, *ceiling_warnings(samples)],
+        warnings=[
+            *journal.warnings,
+            *ceiling_warnings(samples),
+            *pool_warnings(samples, settings, subject.model.width),
+        ],
         notes=[
             *token_notes(measurements["real"], sinks, subject.layers, settings, subject.spell),
             *profile_notes(profile, subject.text.samples),
@@ -88,16 +107,37 @@ def assemble(
         ],
         metrics=metrics,
         table_rows={name: len(table) for name, table in tables.items()},
+        extra_code=code,
+        training_loss=subject.losses,
     )
-    return tables | {"spectra": spectra, "info": asdict(record)}
+    return tables | {"spectra": spectra, "halves": halves, "info": asdict(record)}
 
 
-def _columns(measurement: Measurement, settings: Settings) -> Columns:
+def kept_arrays(
+    whole_run: dict[str, Measurement], windows: list[Window], subject: Subject
+) -> dict[str, np.ndarray]:
+    """Under the names that `results.kept` reads, a layer to an array."""
+    arrays = {}
+    for view, quantities in whole_run.items():
+        for name, array in quantities.get("components", {}).items():
+            arrays |= by_layer(f"components/{view}/{name}", array, subject.layers)
+        if rows := dict(quantities.get("states", {})):
+            arrays |= by_layer(f"states/{view}", rows.pop("states"), subject.layers)
+            records = [windows[number].record for number in rows["window"]]
+            rows["record"] = np.array([NO_VALUE if x is None else x for x in records], np.int64)
+            tokens = [subject.spell(x) if x != NO_VALUE else "" for x in rows["token_id"].tolist()]
+            rows["token"] = np.frombuffer(json.dumps(tokens).encode(), np.uint8)
+            arrays |= {f"rows/{view}/{name}": array for name, array in rows.items()}
+    return arrays
+
+
+def _columns(measurement: Measurement, settings: Settings, extra: dict[str, Any]) -> Columns:
     columns: Columns = {}
     for name, quantity in quantities_of(settings).items():
         own = quantity.columns(measurement, settings) if quantity.columns else measurement[name]
         columns |= own
-    return columns
+    spectra = measurement["spectrum"]["values"]
+    return columns | {name: extra_column(name, metric, spectra) for name, metric in extra.items()}
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,17 @@ from effdim.corpus.sampling import Corpus, cut_samples
 from effdim.corpus.settings import SampleSettings
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
+from effdim.measuring.extra import extra_metrics
 from effdim.measuring.journal import Journal
 from effdim.measuring.keys import model_key
+from effdim.measuring.quantities import quantities_of
+from effdim.measuring.quantity import Extent
 from effdim.messages import Progress, Warn, no_progress
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
 from effdim.models.network import Network, untrained_network
 from effdim.settings import AblationSettings, Settings
+from effdim.storage.disk import check_disk
 from effdim.wording import counted
 
 
@@ -52,6 +57,24 @@ class Plan:
     warnings: list[str]
     seconds: float  # that reading took
 
+    def extent(self, windows: list[Window]) -> Extent:
+        """By the config, which may count a final norm that is not there."""
+        layers = self.checkpoint.blocks + (2 if self.settings.site == "residual" else 0)
+        tokens = sum(int(window.counted.sum()) for window in windows)
+        rows = tokens if self.settings.sample.rows == "all" else len(windows)
+        return Extent(layers, rows, self.checkpoint.width or 0)
+
+    @property
+    def kept_bytes(self) -> int:
+        extent, kept = self.extent(self.conditions[0].windows), quantities_of(self.settings, True)
+        return sum(quantity.stored(extent, self.settings) for quantity in kept.values())
+
+    def check_disk(self, folders: list[Path]) -> None:
+        """That the kept arrays fit in the cache, and in each of these folders."""
+        if self.kept_bytes:
+            folders = list(filter(None, [self.settings.cache.folder, *folders]))
+            check_disk(self.kept_bytes, folders, "Lower keep.states, or drop keep.components.")
+
 
 def prepare(
     settings: Settings,
@@ -64,6 +87,7 @@ def prepare(
         fitted_to_model(settings, checkpoint),
         Journal(progress, list(checkpoint.warnings)),
     )
+    extra_metrics(settings.metrics.extra)  # to find a wrong path now
     if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
         journal.warn("model.tf32 has no effect without a CUDA device.")
     if settings.model.is_16_bit:

@@ -47,6 +47,15 @@ class Task:
     stacks: Stacks
 
 
+@dataclass(frozen=True)
+class Extent:
+    """The size of what an accumulator will be given."""
+
+    layers: int
+    rows: int  # after `sample.rows`
+    width: int
+
+
 class Accumulator(Protocol):
     def update(self, rows: Rows) -> None: ...
 
@@ -66,6 +75,11 @@ class Quantity:
     columns: Callable[[Measurement, Settings], dict[str, Any]] | None = None
     whole_run: bool = False  # one result for all the real windows, instead of one a sample
     depends_on: Callable[[Settings], Any] = lambda settings: None  # beyond site and sample.rows
+    views: Callable[[Settings], list[str]] = lambda settings: settings.views
+    memory: Callable[[Extent, Settings], int] = lambda extent, settings: 0  # bytes that it holds
+    stored: Callable[[Extent, Settings], int] = lambda extent, settings: (
+        0
+    )  # bytes in the run's files
 
 
 def no_columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:

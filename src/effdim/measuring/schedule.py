@@ -8,19 +8,20 @@ from dataclasses import dataclass, replace
 import torch
 
 from effdim.corpus.window import Window
+from effdim.geometry.arrays import as_numpy
 from effdim.geometry.stacks import Stacks, one_blas_thread
 from effdim.measuring.claims import claimed_batches
 from effdim.measuring.forward import rows_of
 from effdim.measuring.journal import Journal
 from effdim.measuring.keys import states_key
-from effdim.measuring.plan import Condition
+from effdim.measuring.plan import Condition, Plan
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantity import Measurement, Quantity
+from effdim.measuring.room import check_host_memory
 from effdim.measuring.tally import Tally
 from effdim.models.capture import tokens_per_batch
-from effdim.models.device import layers_per_stack
+from effdim.models.device import device_memory, layers_per_stack, resolve_device, room_to_accumulate
 from effdim.models.network import Network, running
-from effdim.settings import Settings
 from effdim.storage.cache import Cache
 
 MAX_SAMPLES_PER_BATCH = 64
@@ -35,12 +36,14 @@ class Measured:
 
 
 def measure_condition(
+    plan: Plan,
     condition: Condition,
     load: Callable[[], Network],
-    settings: Settings,
     cache: Cache,
     journal: Journal,
 ) -> Measured:
+    settings = plan.settings
+
     def tally_of(windows: list[Window], quantities: dict[str, Quantity]) -> Tally:
         key = states_key(condition.weights.key, settings, windows)
         tally = Tally(key, windows, quantities, settings, cache)
@@ -55,18 +58,27 @@ def measure_condition(
     with cache.claim(f"{whole.key}-run", wait=True) if whole.missing else nullcontext():
         whole.read_cache()  # another job may have got there first
         if whole.missing or any(sample.missing for sample in samples):
-            measured = _fill(load(), samples, whole, journal, f"{condition.name} windows")
+            memory = max(_memory(sample, plan) for sample in samples) + _memory(whole, plan)
+            if memory > device_memory(resolve_device(settings.device)):
+                check_host_memory(memory, settings)  # before the weights are waited for
+            network = load()
+            stacks = _stacks(network, whole, memory)
+            measured = _fill(network, stacks, samples, whole, journal, f"{condition.name} windows")
     journal.samples["measured"] += measured
     journal.samples["cached"] += len(samples) - measured
     return Measured([sample.found for sample in samples], whole.found)
 
 
 def _fill(
-    network: Network, samples: list[Tally], whole: Tally, journal: Journal, stage: str
+    network: Network,
+    stacks: Stacks,
+    samples: list[Tally],
+    whole: Tally,
+    journal: Journal,
+    stage: str,
 ) -> int:
     """Completes the tallies, and returns how many samples went through the model."""
     settings, pool = whole.settings, len(samples[0].windows)
-    stacks = _stacks(network, settings.site, whole.windows)
     needs_all = bool(whole.missing)
     keys = {at: each.key for at, each in enumerate(samples) if needs_all or each.missing}
     size = _samples_per_batch(network, whole.windows, pool)
@@ -90,6 +102,8 @@ def _fill(
                 journal.seconds["forward"] += time.perf_counter() - clock
                 at, place = batch[rows.window // pool], rows.window % pool
                 with journal.timed("spectra"), one_blas_thread():
+                    if not stacks.on_device:
+                        rows = replace(rows, states=as_numpy(rows.states))
                     samples[at].update(replace(rows, window=place))
                     whole.update(replace(rows, window=at * pool + place))
                 del rows  # or two windows' states would be held during the next pass
@@ -105,10 +119,19 @@ def _fill(
     return measured
 
 
-def _stacks(network: Network, site: str, windows: list[Window]) -> Stacks:
-    size = layers_per_stack(network.device, max(map(len, windows)), network.anatomy.width)
-    threads = 1 if network.device.type == "cuda" else torch.get_num_threads()
-    return Stacks(network.anatomy.layers_at(site), size, threads)
+def _memory(tally: Tally, plan: Plan) -> int:
+    extent, names = plan.extent(tally.windows), {name for name, _ in tally.missing}
+    return sum(tally.quantities[name].memory(extent, plan.settings) for name in names)
+
+
+def _stacks(network: Network, whole: Tally, memory: int) -> Stacks:
+    """On the GPU if what accumulates fits there beside the weights, and else on the host."""
+    device, layers = network.device, network.anatomy.layers_at(whole.settings.site)
+    if memory >= room_to_accumulate(device):
+        check_host_memory(memory, whole.settings)
+        return Stacks(layers, threads=torch.get_num_threads())
+    size = layers_per_stack(device, max(map(len, whole.windows)), network.anatomy.width)
+    return Stacks(layers, size, on_device=True)
 
 
 def _samples_per_batch(network: Network, windows: list[Window], pool: int) -> int:

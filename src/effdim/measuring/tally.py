@@ -1,5 +1,7 @@
 """The quantities of some windows: those that the cache has, and the rest as they accumulate."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from effdim.corpus.window import Window
@@ -21,14 +23,18 @@ class Tally:
     ) -> None:
         self.key, self.windows, self.quantities = key, windows, quantities
         self.settings, self.cache = settings, cache
-        self.found: dict[str, Measurement] = {view: {} for view in settings.views}
+        self.found: dict[str, Measurement] = defaultdict(dict)
         self._accumulators: dict[str, Accumulator] = {}
 
     @property
     def missing(self) -> list[tuple[str, str]]:
         """Pairs of a quantity and a view."""
-        pairs = ((name, view) for name in self.quantities for view in self.found)
-        return [(name, view) for name, view in pairs if name not in self.found[view]]
+        return [
+            (name, view)
+            for name, quantity in self.quantities.items()
+            for view in quantity.views(self.settings)
+            if name not in self.found.get(view, {})
+        ]
 
     def read_cache(self) -> None:
         for name, view in self.missing:

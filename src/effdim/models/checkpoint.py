@@ -1,7 +1,7 @@
 """Everything about a model that can be known before its weights load."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from effdim.models.location import Location, locate, locate_model
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
 from effdim.models.tokenizer import TOKENIZER_FILES, Tokenizers, load_tokenizers
+from effdim.models.training import saved_losses
 from effdim.models.vocabulary import vocabulary_of
 from effdim.models.wrappers import inner_model
 
@@ -46,6 +47,7 @@ class Checkpoint:
     adapter: Location | None = None
     files: tuple[list[FileVersion], ...] = ()  # of `sources`, as they were when fingerprinted
     warnings: tuple[str, ...] = ()
+    losses: list[list[float]] = field(default_factory=list)  # steps of its training, and the loss
 
     @property
     def sources(self) -> list[Location]:
@@ -120,6 +122,7 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         fingerprint="+".join(parts),
         adapter=adapter,
         files=files,
+        losses=saved_losses(sources[-1]),
         warnings=(*checkpoint.warnings, *_passed_over(config, location)),
     )
     checkpoint.check_unchanged()

@@ -12,7 +12,7 @@ from effdim.errors import EffdimError
 
 CPU_BATCH_TOKENS = 1024  # larger batches are no faster on a CPU
 MAX_BATCH_TOKENS = 16_384
-_FREE_MEMORY_SHARE = 0.3  # for a batch, and again for float64 work; pooled moments get the rest
+_FREE_MEMORY_SHARE = 0.3  # each for a batch, for float64 work and for pooled moments
 _WORKING_MATRICES = 5  # a layer's float64 temporaries
 _WORKING_STATES = 40  # a block's temporaries, in hidden states
 
@@ -43,9 +43,16 @@ def batch_tokens(device: torch.device, layers: int, width: int) -> int:
 
 def layers_per_stack(device: torch.device, tokens: int, width: int) -> int:
     """How many layers' spectra are worked on at once. An H100 takes all of GPT-2 XL's."""
-    if device.type != "cuda":
-        return 1
     return max(1, _spare_bytes(device) // (_WORKING_MATRICES * 8 * width * max(width, tokens)))
+
+
+def room_to_accumulate(device: torch.device) -> int:
+    """Bytes. Only CUDA devices have any, since moments are float64."""
+    return _spare_bytes(device) if device.type == "cuda" else 0
+
+
+def device_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else 0
 
 
 def _spare_bytes(device: torch.device) -> int:

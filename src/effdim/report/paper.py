@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from effdim.figures.style import GUIDE, draw_series, panels, plain, save_figure, whole_numbers
+from effdim.figures.saving import save_figure
+from effdim.figures.style import GUIDE, draw_series, panels, plain, whole_numbers
 from effdim.geometry.statistics import LEVEL
 from effdim.report.dimensions import Dimension, facets
 from effdim.report.runs import Run

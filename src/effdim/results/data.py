@@ -1,7 +1,8 @@
 """What a run holds."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +25,8 @@ class RunData:
     info: dict[str, Any]  # run.json
     ablation: pd.DataFrame | None = None
     functional: pd.DataFrame | None = None
+    halves: dict[str, np.ndarray] = field(default_factory=dict)  # "condition/view/sample/curve"
+    kept: Mapping[str, np.ndarray] = field(default_factory=dict)  # read through `results.kept`
 
     @cached_property
     def record(self) -> Record:

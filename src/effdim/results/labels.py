@@ -88,6 +88,8 @@ def heading(record: Record) -> str:
     model = model_name(settings.model.id)
     if settings.model.revision:
         model += f" {settings.model.revision}"
+    if settings.model.step is not None and str(settings.model.step) not in model:
+        model += f" at step {settings.model.step}"
     if settings.site != "residual":
         model += f" ({settings.site})"
     size = f"{'' if settings.dataset.pack else 'up to '}{record.text.longest_window} tokens"
@@ -95,6 +97,10 @@ def heading(record: Record) -> str:
         size = f"{counted(sample.pool, 'window')} of {size}"
     if sample.rows != "all":
         size += f", {sample.rows} row of each"
+    if sample.tokens != "all":
+        size += f", the {sample.tokens}'s"
+    if record.model.type == "states":
+        return f"{model}: {counted(record.text.samples, 'sample')} of {counted(record.text.longest_window, 'row')}"
     samples = counted(record.text.samples, "sample")
     return f"{model} on {dataset_name(settings.dataset.source)}: {samples} of {size}"
 

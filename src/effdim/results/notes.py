@@ -1,5 +1,6 @@
 """What a reader should know about a run's numbers without having to suspect it."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
 from effdim.results.tables import SUMMARY_COLUMNS
+from effdim.settings import Settings
 from effdim.wording import counted, layer_list
 
 NEAR_CEILING = 0.75
@@ -34,6 +36,21 @@ def ceiling_warnings(samples: pd.DataFrame) -> Iterator[str]:
         f"effdim is near its ceiling in {layer_list(near['layer'].unique())} (up to "
         f"{worst['effdim']} of {worst['ceiling']}, {worst['condition']}, {worst['view']}). {remedy}"
     )
+
+
+def pool_warnings(samples: pd.DataFrame, settings: Settings, width: int) -> Iterator[str]:
+    """The extrapolation came within 2% from these numbers of rows on, and was too low before."""
+    if not settings.metrics.halves:
+        return
+    unit, per_dimension = ("token", 10) if settings.sample.rows == "all" else ("record", 3)
+    rows = int(samples.loc[samples["condition"] == "real", "rows"].min())
+    if rows < (needed := per_dimension * width):
+        pool = 2 * math.ceil(needed / rows * settings.sample.pool / 2)
+        yield (
+            f"The pool is too small for effdim_extrapolated, which is then too low: a sample has "
+            f"{counted(rows, unit)}, and a width of {width} needs about {needed:,}. "
+            f"Use sample.pool={pool}."
+        )
 
 
 def _views_disagree(gaps: pd.DataFrame) -> Iterator[str]:

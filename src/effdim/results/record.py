@@ -51,6 +51,8 @@ class Record:
     notes: list[str]
     metrics: list[str] = field(default_factory=list)
     table_rows: dict[str, int] = field(default_factory=dict)
+    extra_code: dict[str, str] = field(default_factory=dict)  # a hash of each metric's source
+    training_loss: list[list[float]] = field(default_factory=list)  # pairs of step and loss
 
 
 def typed(kind: type[T], values: dict[str, Any]) -> T:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from effdim.geometry.metrics import COUNTS, METRICS
 from effdim.geometry.statistics import summarise
 from effdim.results.layers import Layers
 
@@ -12,6 +13,8 @@ SAMPLE_KEYS = ["condition", "view", "sample", "layer", "layer_name", "rows", "ce
 SUMMARY_COLUMNS = ["mean", "low", "high", "p_adjusted"]
 PROFILE_COLUMNS = ["condition", "view", "layer", "layer_name", "metric", *SUMMARY_COLUMNS]
 SINK_COLUMNS = ["condition", "sample", "window", "position", "token", "norm_ratio", "layer"]
+TAKEN_NAMES = {*SAMPLE_KEYS, *METRICS, *COUNTS, "mean_cosine", "twonn", "distinct_tokens"}
+TAKEN_NAMES |= {"participation_ratio_unbiased", "summary", "by_depth", "spectrum", "ablation"}
 CONDITIONS = ["real", "control", "gap"]
 
 # Each value is a scalar, or has one entry a layer.
@@ -48,13 +51,13 @@ def metric_arrays(samples: pd.DataFrame) -> dict[tuple[str, str], dict[str, np.n
     return arrays
 
 
-def profile_table(samples: pd.DataFrame, layers: Layers) -> pd.DataFrame:
+def profile_table(samples: pd.DataFrame, layers: Layers, width: int) -> pd.DataFrame:
     parts: list[Columns] = [
         {"condition": condition, "view": view, "layer": layers.numbers, "layer_name": layers.names}
         | {"metric": metric}
         | summary
         for (view, metric), values in metric_arrays(samples).items()
-        for condition, summary in summarise(values).items()
+        for condition, summary in summarise(values, width if metric in COUNTS else None).items()
     ]
     parts.sort(key=lambda part: CONDITIONS.index(part["condition"]))
     return stacked(parts, len(layers))

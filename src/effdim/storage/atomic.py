@@ -10,13 +10,12 @@ from typing import Any, BinaryIO
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_path(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not tempfile: its files are private, and a lab shares its cache.
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("wb") as file:
-            yield file
+        yield draft
         os.replace(draft, path)
     except OSError as error:
         if error.errno:
@@ -25,6 +24,12 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        yield file
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """CSV files in which text stays text: a spreadsheet runs none of it, and reading gives it back."""
 
+import io
 import re
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,20 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_csv(path: Path, text_columns: tuple[str, ...]) -> pd.DataFrame:
+    content = path.read_bytes()
+    if not content.endswith((b"\n", b"\r")):
+        raise ValueError(f"{path.name} is cut short in its last line")
     # pandas must not guess about text: "NA" and "007" are tokens.
     table = pd.read_csv(
-        path,
+        io.BytesIO(content),
         dtype=dict.fromkeys(text_columns, str),
         keep_default_na=False,
         na_values=[""],
     )
     text = [name for name in text_columns if name in table]
+    for name in table.columns.difference(text) if len(table) else ():
+        if not pd.api.types.is_numeric_dtype(table[name]):
+            raise ValueError(f"{path.name} has text among the numbers of {name}")
     return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
 
 

@@ -1,6 +1,15 @@
 """The quantities, a file each."""
 
-from effdim.measuring.quantities import cosine, dominance, spectrum, tokens, twonn
+from effdim.measuring.quantities import (
+    components,
+    cosine,
+    dominance,
+    halves,
+    spectrum,
+    states,
+    tokens,
+    twonn,
+)
 from effdim.measuring.quantity import Quantity
 from effdim.settings import Settings
 
@@ -11,6 +20,9 @@ QUANTITIES: dict[str, Quantity] = {
     "twonn": twonn.QUANTITY,
     "tokens": tokens.QUANTITY,
     "dominance": dominance.QUANTITY,
+    "halves": halves.QUANTITY,
+    "states": states.QUANTITY,
+    "components": components.QUANTITY,
 }
 
 

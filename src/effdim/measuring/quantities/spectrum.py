@@ -5,17 +5,26 @@ from typing import Any
 import numpy as np
 
 from effdim.errors import EffdimError
+from effdim.geometry import one_sink
 from effdim.geometry.metrics import METRICS, Spectra
-from effdim.geometry.pooling import Pool
+from effdim.geometry.pooling import Part, Pool, pool_bytes
 from effdim.geometry.spectrum import spectrum_of
-from effdim.measuring.quantity import Measurement, Quantity, Rows, Task
+from effdim.geometry.views import View
+from effdim.measuring.quantity import Extent, Measurement, Quantity, Rows, Task
 from effdim.settings import Settings
 
 
 class Spectrum:
     def __init__(self, task: Task) -> None:
         self.views = task.views
-        self.pool = Pool(task.views, task.settings.sample.rows, task.stacks, len(task.windows))
+        # A view's twin costs a few more rows, and its last digits then depend on no other view.
+        twins = [View(masks, view.scaling) for view in task.views for masks in (False, True)]
+        self.pool = Pool(
+            twins if task.settings.sample.rows == "all" else task.views,
+            task.settings.sample.rows,
+            task.stacks,
+            len(task.windows),
+        )
 
     def update(self, rows: Rows) -> None:
         self.pool.update(rows.states, rows.sinks)
@@ -33,13 +42,18 @@ class Spectrum:
         return sizes | self.pool.stacks.gather(self._solve)
 
     def _solve(self, stack: slice) -> dict[str, np.ndarray]:
-        taken = self.pool.take(stack)
-        return {
-            f"{view.name}/values": spectrum_of(
-                self.pool.in_view(taken, view), self.pool.eps, view.standardizes
-            )
-            for view in self.views
-        }
+        taken, eps = self.pool.take(stack), self.pool.eps
+        found: dict[View, np.ndarray] = {}
+        for view in self.views:
+            if view in found:
+                continue
+            ordinary, sinks = (taken.get(Part(x, view.scaling)) for x in ("ordinary", "sinks"))
+            if ordinary and sinks and one_sink.applies(ordinary, sinks):
+                twins = View(False, view.scaling), View(True, view.scaling)
+                found |= zip(twins, one_sink.both_spectra(ordinary, sinks, eps), strict=True)
+            else:
+                found[view] = spectrum_of(self.pool.in_view(taken, view), eps, view.standardizes)
+        return {f"{view.name}/values": found[view] for view in self.views}
 
 
 def columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:
@@ -49,4 +63,10 @@ def columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:
     return sizes | {name: metric(spectra) for name, metric in METRICS.items()}
 
 
-QUANTITY = Quantity(Spectrum, columns=columns)
+def memory(extent: Extent, settings: Settings) -> int:
+    return (
+        pool_bytes(settings.views, settings.sample.rows, extent.rows, extent.width) * extent.layers
+    )
+
+
+QUANTITY = Quantity(Spectrum, columns=columns, memory=memory)

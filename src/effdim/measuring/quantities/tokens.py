@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from effdim.measuring.quantity import Measurement, Measurements, Quantity, Rows, Task
+from effdim.results.kept import NO_VALUE
 from effdim.results.tables import SINK_COLUMNS
 from effdim.settings import Settings
 
@@ -29,7 +30,7 @@ class Tokens:
         self.sinks: list[tuple[Any, ...]] = []
 
     def update(self, rows: Rows) -> None:
-        self.distinct.update(rows.ids.tolist())
+        self.distinct.update(rows.ids[rows.ids != NO_VALUE].tolist())
         special = self.task.windows[rows.window].special
         for at in np.flatnonzero(rows.sinks):
             position, peak = rows.positions[at], (rows.peak_ratios[at], rows.peak_layers[at])
@@ -46,7 +47,8 @@ class Tokens:
 
 
 def columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:
-    return {"distinct_tokens": int(measurement["tokens"]["distinct"])}
+    distinct = int(measurement["tokens"]["distinct"])
+    return {"distinct_tokens": distinct} if distinct else {}  # given states have no tokens
 
 
 def sinks_table(measurements: Measurements, spell: Callable[[int], str]) -> pd.DataFrame:

@@ -26,4 +26,10 @@ class TwoNN:
         return {"twonn": np.array([twonn(layer) for layer in scaled(rows, self.view, self.eps)])}
 
 
-QUANTITY = Quantity(each_view(TwoNN), is_on=lambda settings: settings.metrics.twonn)
+QUANTITY = Quantity(
+    each_view(TwoNN),
+    is_on=lambda settings: settings.metrics.twonn,
+    memory=lambda extent, settings: (
+        8 * len(settings.views) * extent.layers * extent.rows * extent.width
+    ),
+)

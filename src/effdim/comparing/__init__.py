@@ -1,0 +1,1 @@
+"""Comparing two stored runs. It needs no model, and no torch."""

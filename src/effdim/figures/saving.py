@@ -1,0 +1,51 @@
+"""Writing a figure, with a font for every character where the system has one."""
+
+from functools import cache
+from pathlib import Path
+
+from matplotlib import font_manager, rc_context
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
+
+from effdim.storage.atomic import atomic_file
+
+DPI = 150
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    for text in figure.findobj(lambda x: isinstance(x, Text) and not x.get_text().isascii()):
+        make_legible(text)  # type: ignore[arg-type]
+    # TrueType, because many journals refuse the default Type 3 fonts.
+    with atomic_file(path) as file, rc_context({"pdf.fonttype": 42}):
+        quickly = {"pil_kwargs": {"compress_level": 2}} if path.suffix == ".png" else {}
+        figure.savefig(file, format=path.suffix[1:], dpi=DPI, **quickly)  # type: ignore[arg-type]
+
+
+def make_legible(text: Text) -> None:
+    """Adds the fonts that its characters need. One that no font has is spelled by its number."""
+    fonts = {each: _family_with(each) for each in text.get_text() if not each.isascii()}
+    text.set_text(
+        "".join(x if fonts.get(x, True) else f"[U+{ord(x):04X}]" for x in text.get_text())
+    )
+    text.set_fontfamily(
+        ["DejaVu Sans", *sorted(set(filter(None, fonts.values())) - {"DejaVu Sans"})]
+    )
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    fonts = [x for x in font_manager.fontManager.ttflist if x.style == "normal" and x.weight == 400]
+    fonts.sort(key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name))
+    for font in fonts:
+        if "Last Resort" not in font.name and ord(character) in _characters(font.fname):
+            return font.name
+    return None
+
+
+@cache
+def _characters(path: str) -> frozenset[int]:
+    try:
+        return frozenset(FT2Font(path).get_charmap())
+    except (OSError, RuntimeError):  # removed since matplotlib listed it
+        return frozenset()
