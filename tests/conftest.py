@@ -8,6 +8,8 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import shutil
+
 import pytest
 import tiny
 
@@ -60,8 +62,8 @@ def command(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def no_figures(monkeypatch):
     """For tests of other things: drawing takes most of a tiny job's time."""
-    monkeypatch.setattr("effdim.figures.FIGURES", {})
-    monkeypatch.setattr("effdim.report.build.save_paper_figures", lambda *_: None)
+    monkeypatch.setattr("effdim.figures.of_a_run.FIGURES", {})
+    monkeypatch.setattr("effdim.report.build.paper_figures", lambda *_: {})
 
 
 @pytest.fixture
@@ -76,3 +78,19 @@ def no_weights(monkeypatch):
             monkeypatch.setattr(name, lambda *_: pytest.fail("weights were asked for"))
 
     return forbid
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Making one takes seconds, and copying it does not."""
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    (tmp_path / "outputs").mkdir()
+    return Path(shutil.copy(empty_store, tmp_path / "outputs"))

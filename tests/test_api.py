@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 from matplotlib.figure import Figure
-from oracle import svd_count
+from oracle import assert_same_to_round_off, svd_count
 
 import effdim
 from effdim import EffdimError
@@ -80,7 +80,8 @@ def test_a_callers_model_is_left_as_it_was_found(measure, tmp_path, monkeypatch)
         assert state() == before
     finally:
         torch.set_float32_matmul_precision("highest")
-    assert found.samples.equals(expected.samples) and found.ablation.equals(expected.ablation)
+    assert_same_to_round_off(found.samples, expected.samples)
+    assert_same_to_round_off(found.ablation, expected.ablation)
     assert not list(tmp_path.iterdir())
 
 

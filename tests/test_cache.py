@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import threading
@@ -8,11 +9,12 @@ import pytest
 import tiny
 
 from effdim.dotted import flatten
+from effdim.measuring.plan import prepare
 from effdim.models.checkpoint import open_checkpoint
 from effdim.models.settings import ModelSettings
 from effdim.settings import Settings
 from effdim.storage.cache import Cache
-from effdim.study import run_study
+from effdim.study import measure_plan, network_of
 
 # Each changes what is measured, so it must miss the cache: the change, and what it needs to act.
 CHANGES = {
@@ -36,7 +38,14 @@ CHANGES = {
     "sample.pool": (2, {}),
     "sample.stride": (100, {}),
     "sample.rows": ("last", {"sample.pool": 3}),
+    "model.tokenizer": ("other", {}),
+    "dataset.min_tokens": (35, {"dataset.source": "rows.csv", "dataset.pack": False}),
+    "sample.draw": ("random", {}),
+    "sample.tokens": ("assistant", {"dataset.source": "chat.jsonl", "model.tokenizer": "other"}),
     "metrics.twonn": (True, {}),
+    "metrics.halves": (True, {"sample.pool": 2}),
+    "keep.states": (9, {"keep.states": 8}),
+    "keep.components": (True, {}),
     "ablation.kind": ("project", {}),
     "ablation.layers": ([2], {"ablation.kind": "project", "ablation.layers": [1]}),
     "ablation.fit_windows": (3, {"ablation.kind": "project", "ablation.layers": [1]}),
@@ -45,6 +54,8 @@ CHANGES = {
 HARMLESS = {
     "threshold": "applied to stored spectra",
     "ablation.tolerance": "applied to stored divergences",
+    "metrics.extra": "applied to stored spectra",
+    "model.step": "a label",
     "figures.layer": "drawing only",
     "model.revision": "the commit that it resolves to is the model's fingerprint",
     "model.trust_remote_code": "a permission; the code itself is in the fingerprint",
@@ -66,7 +77,8 @@ def run(values):
         group, _, name = key.rpartition(".")
         setattr(getattr(settings, group) if group else settings, name, value)
     settings.check()
-    return run_study(settings, open_checkpoint(settings.model))
+    plan = prepare(settings, open_checkpoint(settings.model))
+    return measure_plan(plan, network_of(plan))
 
 
 def entries(folder):
@@ -87,6 +99,12 @@ def test_a_changed_setting_is_never_served_the_old_numbers(
 ):
     monkeypatch.chdir(tmp_path)
     tiny.save("other", tiny.gpt2(seed=1))
+    (tmp_path / "other/chat_template.jinja").write_text(
+        "{% for x in messages %}{{ x.content }}{% endfor %}"
+    )
+    (tmp_path / "other/sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    turns = [{"role": role, "content": tiny.PROSE[:40]} for role in ("user", "assistant")]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}))
     (tmp_path / "text.txt").write_bytes(("é\r\n" + tiny.PROSE[:900]).encode())
     rows = [tiny.PROSE[at : at + 60] for at in range(0, 900, 60)]
     pd.DataFrame({"text": rows, "other": rows[::-1]}).to_csv("rows.csv")
@@ -124,7 +142,7 @@ def test_a_folder_whose_weights_changed_is_a_new_model(measure, model_folder, tm
     before = (folder / "model.safetensors").stat()
     tiny.save(folder, tiny.gpt2(seed=1))
     os.utime(folder / "model.safetensors", ns=(before.st_atime_ns, before.st_mtime_ns))
-    expected = measure(model=tiny.gpt2(seed=1), tokenizer=tiny.tokenizer())
+    expected = measure(model=tiny.save(tmp_path / "other", tiny.gpt2(seed=1)))
     assert_same_tables(measure(model=folder, cache_dir=tmp_path), expected)
 
 

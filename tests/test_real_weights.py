@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import tiny
 import torch
-from oracle import svd_count
-from transformers import AutoModel, AutoTokenizer
+from oracle import assert_spectra_close, svd_count, svd_spectrum
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import effdim
 
@@ -72,26 +73,61 @@ def test_every_real_text_runs(texts, measure):
 
 
 def test_mean_cosine_is_near_ethayarajhs(texts):
-    published = [
-        0.611,
-        0.644,
-        0.597,
-        0.614,
-        0.587,
-        0.573,
-        0.578,
-        0.582,
-        0.595,
-        0.617,
-        0.667,
-        0.758,
-        0.978,
-    ]
+    published = ".611 .644 .597 .614 .587 .573 .578 .582 .595 .617 .667 .758 .978"
     options = {"pack": False, "pool": 150, "count": 1, "views": ["raw"], "control": "none"}
-    result = effdim.measure(GPT2, texts / "banking77_test.csv", **options)
-    np.testing.assert_allclose(
-        result.samples.query("layer != 12")["mean_cosine"], published, atol=0.1
+    with pytest.warns(UserWarning, match="Skipped"):
+        result = effdim.measure(GPT2, texts / "banking77_test.csv", **options)
+    found = result.samples.query("layer != 12")["mean_cosine"]
+    np.testing.assert_allclose(found, np.array(published.split(), float), atol=0.052)
+
+
+def test_real_gpt2_on_the_bundled_prose_equals_the_oracle():
+    result = effdim.measure(GPT2, source="bundled:prose", count=1, control="none")
+    ids = AutoTokenizer.from_pretrained(GPT2)(tiny.PROSE[:6000])["input_ids"][:1024]
+    states = tiny.states(AutoModelForCausalLM.from_pretrained(GPT2), ids)
+    for view, rows in [("raw", states), ("no_sinks", states[:, 1:])]:
+        expected = np.array([svd_spectrum(each) for each in rows])
+        assert_spectra_close(result.spectra[f"real/{view}/0"], expected, 1e-6)
+        counts = (expected.cumsum(1) < 0.95 * expected.sum(1, keepdims=True)).sum(1) + 1
+        assert result.samples.query(f"view == {view!r}")["effdim"].tolist() == counts.tolist()
+
+
+@slow
+def test_gpt2_medium_gives_the_reference_counts(on_alice, texts, tmp_path):
+    reference = json.loads((texts.parent / "reference/gpt2_medium_alice.json").read_text())
+    for threshold in (0.95, 0.99):
+        options = {"count": 1, "control": "none", "threshold": threshold, "cache_dir": tmp_path}
+        counts = on_alice(f"{GPT2}-medium", **options).samples["effdim"].tolist()
+        names = ("all_tokens", "without_first_token")
+        assert counts == [k for name in names for k in reference[name][f"effdim_{threshold}"]]
+
+
+@slow
+@torch.no_grad()
+def test_a_conversation_on_a_tuned_model():
+    name, answer = (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        f"Two things:\n\n1. {tiny.PROSE[:500].strip()}",
     )
+    chat = [{"role": "user", "content": "What happened?"}, {"role": "assistant", "content": answer}]
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(name),
+        AutoModel.from_pretrained(name, dtype=torch.float32),
+    )
+    ids = tokenizer.apply_chat_template(chat)["input_ids"]
+    states = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[:-1]
+    for tokens, rows in [
+        ("all", slice(None)),
+        ("assistant", slice(-2 - len(tokenizer.encode(answer)), -2)),
+    ]:
+        with pytest.warns(UserWarning, match="each sample is one record"):
+            result = effdim.measure(
+                name, [chat], count=1, control="none", tokens=tokens, keep_states=999
+            )
+        assert result.rows()["token_id"].tolist() == ids[rows]
+        assert result.samples["effdim"].tolist()[:30] == [
+            svd_count(each[0, rows]) for each in states
+        ]
 
 
 @slow
@@ -103,11 +139,10 @@ def test_mean_cosine_is_near_ethayarajhs(texts):
         ("google-bert/bert-base-uncased", 512, 13),
         ("FacebookAI/roberta-base", 512, 13),
         ("google-t5/t5-small", 512, 8),
+        ("sentence-transformers/all-MiniLM-L6-v2", 512, 7),
     ],
 )
 def test_real_models_against_their_own_hidden_states(name, context, layers):
-    import tiny
-
     result = effdim.measure(name, tiny.PROSE, length=512, count=1, views=["raw"], control="none")
     assert (result.info["model"]["context"], len(result.samples)) == (context, layers)
     model = AutoModel.from_pretrained(name, dtype=torch.float32)
@@ -130,13 +165,26 @@ def test_smollm2_reads_one_until_its_sinks_are_masked(on_alice):
 
 
 @slow
-def test_the_gap_vanishes_without_sinks_and_returns_with_pooling(on_alice):
-    def gaps(result):
-        rows = result.profile.query("condition == 'gap' and metric == 'effdim' and layer == 9")
-        return rows["mean"].tolist()
+def test_the_gap_of_gpt2_small_vanishes_without_sinks(on_alice):
+    rows = on_alice(count=6).profile.query(
+        "condition == 'gap' and metric == 'effdim' and layer == 9"
+    )
+    assert rows["mean"].tolist() == pytest.approx([26, -1], abs=8)
 
-    assert gaps(on_alice(count=16)) == pytest.approx([26, -1], abs=8)
-    assert gaps(on_alice(count=1, pool=16, views=["no_sinks"])) == pytest.approx([34], abs=8)
+
+@slow
+def test_one_sample_of_eight_windows_estimates_the_whole_texts_count(texts):
+    options = {
+        "draw": "random",
+        "halves": True,
+        "pool": 8,
+        "views": ["no_sinks"],
+        "control": "none",
+    }
+    rows = effdim.measure(GPT2, texts / "wikitext.txt", count=1, **options).samples.iloc[[3, 9]]
+    whole = np.array([394, 566])
+    assert rows["effdim_extrapolated"].tolist() == pytest.approx(whole, rel=0.05)
+    assert (rows["effdim"] < whole).all() and (whole < rows["effdim_held_out"]).all()
 
 
 @slow

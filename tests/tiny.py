@@ -38,3 +38,26 @@ def save(folder, model=None):
     (gpt2() if model is None else model).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder
+
+
+def states(model, ids):
+    """Every layer's, by transformers' own report: float64 (layers, tokens, width)."""
+    import torch
+
+    seen = []
+    norm = model.transformer.ln_f
+    with torch.no_grad(), norm.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        *most, last = model(torch.tensor([list(ids)]), output_hidden_states=True).hidden_states
+    return torch.cat([*most, *seen, last]).double().numpy()
+
+
+@cache
+def prose_ids():
+    return tokenizer()(PROSE)["input_ids"]
+
+
+def windows(model, count, length):
+    """(windows, layers, tokens, width), from the start of the prose."""
+    import numpy as np
+
+    return np.stack([states(model, prose_ids()[at * length :][:length]) for at in range(count)])

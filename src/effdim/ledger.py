@@ -1,14 +1,25 @@
 """A sweep's plan and its jobs' outcomes, as files: all that its processes need to share."""
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from effdim.errors import EffdimError, first_line
+from effdim.messages import Warn
 from effdim.storage.atomic import write_json
 from effdim.storage.version import FORMAT_VERSION, check_format
+from effdim.wording import natural_order
 
 PLAN_FILE = "sweep.json"
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError)
+
+
+class DamagedPlan(EffdimError):
+    """sweep.json cannot be read."""
 
 
 @dataclass
@@ -23,6 +34,12 @@ class Outcome:
     tracking_problem: str = ""
 
 
+class Job(NamedTuple):
+    sweep: "Sweep | None"
+    outcome: Outcome
+    folder: Path
+
+
 @dataclass
 class Sweep:
     """A single run is a sweep of one job, without a report."""
@@ -33,25 +50,61 @@ class Sweep:
     multirun: bool = True
     format_version: int = FORMAT_VERSION
     overrides: list[list[str]] = field(default_factory=list)
+    created: str = ""  # as a run's record has it
 
-    def save(self) -> None:
+    def start(self) -> None:
+        self.created = datetime.now(UTC).isoformat(timespec="seconds")
         write_json(self.folder / PLAN_FILE, {k: v for k, v in vars(self).items() if k != "folder"})
+        (self.folder / ".jobs").mkdir(exist_ok=True)
 
     def record(self, outcome: Outcome) -> None:
         write_json(self._outcome_file(outcome.number), asdict(outcome))
 
     def outcome(self, number: int) -> Outcome:
-        try:
-            outcome = Outcome(**json.loads(self._outcome_file(number).read_text("utf-8")))
-            if outcome.sweep == self.id:  # a folder that is used again holds older outcomes
-                return outcome
-        except FileNotFoundError:
-            pass
         cause = "It did not finish: it was stopped, killed or never started."
-        return Outcome(self.id, number, self.names[number], cause=cause)
+        return self._recorded(number) or Outcome(self.id, number, self.names[number], cause=cause)
 
-    def outcomes(self) -> list[Outcome]:
-        return [self.outcome(number) for number in range(len(self.names))]
+    def jobs(self) -> list[Job]:
+        """Where an outcome is lost, a run that lies in its place speaks for the job."""
+        outcomes = [self.outcome(number) for number in range(len(self.names))]
+        lost = [each for each in outcomes if self._is_lost(each.number)]
+        runs = set(self._runs_since_start()) - {each.folder for each in outcomes} if lost else set()
+        renamed = sorted(each for each in runs if not each.isdigit())  # by hydra.sweep.subdir
+        for outcome in lost:
+            if str(outcome.number) in runs or renamed:
+                outcome.folder = (
+                    str(outcome.number) if str(outcome.number) in runs else renamed.pop(0)
+                )
+                outcome.state, outcome.cause = "finished", ""
+            else:
+                outcome.cause = "It left no run, and the record of why is missing."
+        return [Job(self, x, Path(os.path.normpath(self.folder / x.folder))) for x in outcomes]
+
+    def is_left_over(self, run: Path) -> bool:
+        """Whether a run that is none of this sweep's jobs is an earlier sweep's in its folder."""
+        is_inside = os.path.samefile(run.parent, self.folder)
+        return is_inside and self.multirun and (run.name.isdigit() or _created(run) < self.created)
+
+    def _recorded(self, number: int) -> Outcome | None:
+        outcome = self._read(number)
+        # A folder that is used again holds older outcomes.
+        return outcome if outcome and outcome.sweep == self.id else None
+
+    def _read(self, number: int) -> Outcome | None:
+        with suppress(*_DAMAGE):
+            outcome = Outcome(**json.loads(self._outcome_file(number).read_bytes()))
+            is_sound = isinstance(outcome.folder, str) and isinstance(outcome.cause, str)
+            return outcome if is_sound and outcome.number == number else None
+        return None
+
+    def _is_lost(self, number: int) -> bool:
+        path = self._outcome_file(number)
+        return not path.parent.exists() or (path.exists() and not self._read(number))
+
+    def _runs_since_start(self) -> list[str]:
+        found = self.folder.glob("*/run.json" if self.multirun else "run.json")
+        runs = [each.parent for each in found if _created(each.parent) >= self.created]
+        return [os.path.relpath(each, self.folder) for each in runs]
 
     def _outcome_file(self, number: int) -> Path:
         return self.folder / ".jobs" / f"{number}.json"
@@ -59,28 +112,42 @@ class Sweep:
 
 def read_sweep(folder: Path) -> Sweep:
     try:
-        plan = json.loads((folder / PLAN_FILE).read_text("utf-8"))
+        plan = json.loads((folder / PLAN_FILE).read_bytes())
         check_format(plan, folder)
-        return Sweep(folder, **plan)
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise EffdimError(
-            f"{folder / PLAN_FILE} is damaged ({first_line(error)}). Name the run folders instead."
-        ) from None
+        sweep = Sweep(folder, **plan)
+        if [type(each) for each in (sweep.id, sweep.created, sweep.names)] != [str, str, list]:
+            raise TypeError("a value is of the wrong type")
+    except EffdimError:
+        raise
+    except _DAMAGE as error:
+        raise DamagedPlan(f"{folder / PLAN_FILE} is damaged ({first_line(error)}).") from None
+    return sweep
 
 
-def find_outcomes(folder: Path) -> list[tuple[Sweep | None, Outcome, Path]]:
-    """Every job at or below a folder: its sweep, its outcome and its own folder."""
+def find_jobs(folder: Path, warn: Warn) -> list[Job]:
+    """Every job at or below a folder, and every run there that belongs to no sweep."""
+    folder, sweeps = Path(os.path.normpath(folder.expanduser())), []
     if not folder.is_dir():
         raise EffdimError(f"{folder} is not a folder. Name the folder of a run or a sweep.")
-    found: list[tuple[Sweep | None, Outcome, Path]] = []
     for plan in sorted(folder.rglob(PLAN_FILE)):
-        sweep = read_sweep(plan.parent)
-        found += [(sweep, each, sweep.folder / each.folder) for each in sweep.outcomes()]
-    known = {path for _, outcome, path in found if outcome.folder}
-    for record in sorted(folder.rglob("run.json")):
+        try:
+            sweeps.append(read_sweep(plan.parent))
+        except DamagedPlan as error:
+            warn(f"{error} Its runs are read without it.")
+    jobs = [job for sweep in sweeps for job in sweep.jobs()]
+    known = {job.folder for job in jobs if job.outcome.folder}
+    for run in sorted((each.parent for each in folder.rglob("run.json")), key=natural_order):
         # MLflow's copies of the same runs may lie below too.
-        if record.parent not in known and "mlartifacts" not in record.relative_to(folder).parts:
-            found.append((None, Outcome("", 0, "", "finished"), record.parent))
-    if not found:
+        if run in known or "mlartifacts" in run.relative_to(folder).parts:
+            continue
+        if not any(sweep.is_left_over(run) for sweep in sweeps):
+            jobs.append(Job(None, Outcome("", len(jobs), "", "finished"), run))
+    if not jobs:
         raise EffdimError(f"{folder} holds no run. Name the folder of a run or a sweep.")
-    return found
+    return jobs
+
+
+def _created(run: Path) -> str:
+    with suppress(*_DAMAGE):
+        return str(json.loads((run / "run.json").read_bytes())["created"])
+    return "9999"  # a damaged run is kept in, to be reported

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from effdim.errors import EffdimError, did_you_mean
-from effdim.figures import figure_files, save_figures
+from effdim.figures.of_a_run import figure_files, save_figures
 from effdim.results import kept
 from effdim.results.data import RunData
 from effdim.results.files import RECORD_FILE, data_files, read_data, read_record, write_data

@@ -1,6 +1,7 @@
 """The Hydra entry point. Launchers pickle this module's globals, so it stays thin."""
 
 import sys
+from importlib import import_module
 
 import hydra
 from omegaconf import DictConfig
@@ -10,6 +11,9 @@ from effdim.sweep.command import run_app
 from effdim.sweep.job import run_job
 from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import CONF, register_schema
+from effdim.version import __version__
+
+SUBCOMMANDS = {"report": "effdim.report.__main__", "upload": "effdim.upload"}
 
 
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
@@ -18,6 +22,12 @@ def app(config: DictConfig) -> None:
 
 
 def main() -> None:
+    command, *rest = sys.argv[1:] or [""]
+    if command == "--version":
+        print(f"effdim {__version__}")
+        sys.exit(0)
+    if command in SUBCOMMANDS:
+        import_module(SUBCOMMANDS[command]).main(rest)
     register_schema()
     sys.exit(exit_code_of(lambda: run_app(app), explain))
 

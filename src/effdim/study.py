@@ -1,4 +1,4 @@
-"""The pipeline: text, windows, control, hidden states, view, quantities, tables."""
+"""The pipeline after `prepare`: hidden states, views, quantities, tables."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -6,30 +6,16 @@ from functools import cache, partial
 import numpy as np
 
 from effdim.ablation.search import run_ablation
-from effdim.corpus.records import Record
 from effdim.measuring.assembly import Subject, assemble, kept_arrays
 from effdim.measuring.journal import Journal
-from effdim.measuring.plan import Plan, prepare
+from effdim.measuring.plan import Plan
 from effdim.measuring.provenance import inputs_of, model_record, text_record
 from effdim.measuring.schedule import measure_condition
 from effdim.messages import Progress, Warn, no_progress
-from effdim.models.checkpoint import Checkpoint
 from effdim.models.network import Network, trained_network
 from effdim.result import Result
 from effdim.results.layers import model_layers
-from effdim.settings import Settings
 from effdim.storage.cache import Cache, key_of
-
-
-def run_study(
-    settings: Settings,
-    checkpoint: Checkpoint,
-    texts: list[Record] | None = None,
-    progress: Progress = no_progress,
-) -> Result:
-    """One run. `texts` stands in for `dataset.source`."""
-    plan = prepare(settings, checkpoint, texts, progress)
-    return measure_plan(plan, network_of(plan), progress)
 
 
 def network_of(plan: Plan) -> Callable[[], Network]:

@@ -37,3 +37,9 @@ def slug(text: str) -> str:
 
 def size_text(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
+def natural_order(name: object) -> list[Any]:
+    """A key that puts step-20 before step-100."""
+    parts = re.split(r"(\d+)", str(name))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

@@ -84,7 +84,7 @@ def test_mistakes_about_chats(measure, tokenizer):
         measure(CHATS)
     with pytest.raises(EffdimError, match="needs conversations"):
         measure(tokens="assistant")
-    with pytest.raises(EffdimError, match="No conversation .* within 10 tokens"):
+    with pytest.raises(EffdimError, match=r"No conversation .* within 10 tokens"):
         measure(CHATS, tokenizer=tokenizer, tokens="assistant", length=10)
     templated = [tokenizer.apply_chat_template(chat, tokenize=False) for chat in CHATS]
     with pytest.warns(UserWarning, match="'<s>', so it seems to be chat data.*column of messages"):

@@ -1,16 +1,19 @@
 import numpy as np
+import oracle
 import pytest
 import torch
 from oracle import assert_spectra_close, scaled, svd_spectrum
+from scipy.signal import lfilter
 from sklearn.metrics.pairwise import cosine_similarity
 
 from effdim.corpus.settings import SampleSettings
 from effdim.geometry.moments import Moments
 from effdim.geometry.sinks import find_sinks
 from effdim.geometry.stacks import Stacks
+from effdim.geometry.tridiagonal import eigenvalues, tridiagonal
 from effdim.geometry.twonn import twonn
 from effdim.geometry.views import VIEWS
-from effdim.measuring.quantities import cosine, spectrum
+from effdim.measuring.quantities import cosine, halves, spectrum
 from effdim.measuring.quantity import Rows, Task
 from effdim.settings import Settings
 
@@ -117,3 +120,73 @@ def test_twonn_finds_the_dimension_of_a_curved_manifold_despite_repeats(dimensio
     assert estimate == pytest.approx(dimension, rel=0.15)
     assert estimate == twonn(points)
     assert np.isnan(twonn(np.ones((100, 4))))
+
+
+@pytest.mark.parametrize("length", [3, 10, 24, 25, 26, 90])
+@pytest.mark.parametrize("size", [0, 1, 1e4])
+def test_one_reduction_gives_both_views_of_a_window_with_one_sink(length, size):
+    ((states, _),) = windows_of([length], mean=3)
+    states[:, 0] = states[:, 1:].mean(1) + size * states[:, 0]
+    windows = [(states, np.arange(length) == 0)]
+    for name, found in fitted(windows, views=[x for x in VIEWS if "standard" not in x]).items():
+        rows = states[:, 1:] if "no_sinks" in name else states
+        assert_spectra_close(
+            found["values"], np.array([svd_spectrum(scaled(x, name)) for x in rows])
+        )
+        assert (fitted(windows, views=[name])[name]["values"] == found["values"]).all()
+
+
+def test_a_tridiagonal_matrix_has_the_same_eigenvalues():
+    matrix = np.cov(np.random.default_rng(0).standard_normal((200, 300)))
+    diagonal, beside = tridiagonal(matrix.copy())
+    assert diagonal[0] == matrix[0, 0]
+    np.testing.assert_allclose(eigenvalues(diagonal, beside), np.linalg.eigvalsh(matrix))
+
+
+@pytest.mark.parametrize("convert", BACKENDS)
+@pytest.mark.parametrize(
+    ("lengths", "rows"), [([9, 8], "all"), ([40, 9, 31, 22], "all"), ([9] * 40, "mean")]
+)
+@pytest.mark.parametrize("threshold", [0.3, 0.95])
+def test_the_halves_equal_the_oracle_in_every_view(lengths, rows, threshold, convert):
+    windows = [(x * 0.8 ** np.arange(24), sinks) for x, sinks in windows_of(lengths, mean=5)]
+    for name, found in fitted(windows, convert, rows=rows, quantities=(spectrum, halves)).items():
+        kept = [x[1, ~sinks] if "no_sinks" in name else x[1] for x, sinks in windows]
+        kept = [x.mean(0, keepdims=True) for x in kept] if rows == "mean" else kept
+        split = sum(map(len, kept[: len(kept) // 2]))
+        expected = oracle.halves(*np.split(scaled(np.vstack(kept), name), [split]), threshold)
+        columns = halves.columns(
+            {"spectrum": found, "halves": found}, Settings(threshold=threshold)
+        )
+        assert {key: x[1] for key, x in columns.items()} == pytest.approx(expected, nan_ok=True)
+
+
+def test_the_halves_bracket_the_count_of_a_known_spectrum():
+    rng, variances = np.random.default_rng(0), np.arange(1, 201) ** -1.0
+    true, true_ratio = (
+        np.argmax(variances.cumsum() >= 0.95 * variances.sum()) + 1,
+        variances.sum() ** 2 / (variances**2).sum(),
+    )
+
+    def window():  # each row keeps part of the one before
+        rows = lfilter([0.8], [1, -0.6], rng.standard_normal((120, 200)), axis=0)[20:]
+        return (rows * variances**0.5)[None], np.zeros(100, bool)
+
+    samples = []
+    for _ in range(24):
+        found = fitted([window() for _ in range(12)], views=["raw"], quantities=(spectrum, halves))[
+            "raw"
+        ]
+        both = {"spectrum": found, "halves": found}
+        samples.append(spectrum.columns(both, Settings()) | halves.columns(both, Settings()))
+    plain, estimate, held_out, ratio = (
+        np.mean([each[name] for each in samples])
+        for name in (
+            "effdim",
+            "effdim_extrapolated",
+            "effdim_held_out",
+            "participation_ratio_unbiased",
+        )
+    )
+    assert plain < true < held_out and abs(estimate - true) < min(true - plain, held_out - true)
+    assert ratio == pytest.approx(true_ratio, rel=0.03)

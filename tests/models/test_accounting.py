@@ -1,4 +1,4 @@
-"""The weights, class and tokenizer that are measured are the checkpoint's own, or the run says so."""
+"""The weights, class and tokenizer measured are the checkpoint's own, or the run says so."""
 
 import hashlib
 import json

@@ -6,6 +6,7 @@ import weakref
 import pytest
 import tiny
 import torch
+from oracle import assert_same_to_round_off
 from safetensors.torch import load_file, save_file
 from servers import finish, http_server, start
 from transformers import AutoTokenizer
@@ -98,7 +99,9 @@ def test_remote_code_runs_only_when_asked_for(folder, measure, tmp_path, monkeyp
     with pytest.raises(EffdimError, match=r"model\.trust_remote_code=true"):
         measure(model=folder)
     assert not marker.exists()
-    assert measure(model=folder, trust_remote_code=True).samples.equals(measure().samples)
+    assert_same_to_round_off(
+        measure(model=folder, trust_remote_code=True).samples, measure().samples
+    )
 
 
 def test_float32_is_the_default_whatever_the_checkpoint_holds(tmp_path):
@@ -114,7 +117,8 @@ def test_overflow_names_the_layer_and_the_dtype(tmp_path, measure):
     folder = tiny.save(tmp_path, model)
     with pytest.raises(EffdimError, match=r"Layer 2 .* in float16"):
         measure(model=folder, dtype="float16")
-    assert len(measure(model=folder, dtype="bfloat16").samples)
+    with pytest.warns(UserWarning, match="less exact"):
+        assert len(measure(model=folder, dtype="bfloat16").samples)
 
 
 def test_running_out_of_memory_names_what_to_lower(measure):

@@ -30,7 +30,7 @@ def composed(*overrides):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_config_composes_and_is_named_as_its_file(option):
-    from effdim.sweep.preflight import BasicSweeper, OverridesParser
+    from effdim.sweep.expansion import BasicSweeper, OverridesParser
 
     config, settings = composed(option)
     settings.check()
@@ -163,8 +163,9 @@ def test_a_preset_sweeps_without_m_and_computes_the_real_text_once(
 
 def test_a_folder_that_is_used_again_shows_only_the_new_run(command, model_folder, tmp_path):
     common = (f"model.id={model_folder}", "hydra.run.dir=run", *UNTRACKED)
-    command(*common, "ablation=project", "ablation.layers=[1]")
-    command(*common, "control=none")
+    assert command(*common, "ablation=project", "ablation.layers=[1]")[0] == 0
+    assert len([*tmp_path.glob("run/**/ablation.*"), *tmp_path.glob("run/**/gap.*")]) == 3
+    assert command(*common, "control=none")[0] == 0
     assert not [*tmp_path.glob("run/**/ablation.*"), *tmp_path.glob("run/**/gap.*")]
     assert command(*common, "sample.length=999")[0] == 1
 
@@ -208,5 +209,5 @@ def test_settings_that_do_not_suit_the_model_stop_the_sweep_too(
 
 
 def test_jobs_that_an_override_makes_equal_are_pointed_out(command, model_folder, no_figures):
-    output = command("-m", "model=gpt2,distilgpt2", f"model.id={model_folder}", *UNTRACKED)[1]
-    assert "1 of the 2 jobs repeat another" in output
+    code, output = command("-m", "model=gpt2,distilgpt2", f"model.id={model_folder}", *UNTRACKED)
+    assert code == 0 and "1 of the 2 jobs repeat another" in output

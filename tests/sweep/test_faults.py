@@ -16,8 +16,8 @@ from servers import finish, kill_tree, start, wait_until
 
 import effdim
 
-pytestmark = pytest.mark.slow
-LONG = ("sample.count=60", "sample.length=256")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("store")]
+LONG = ("sample.count=30", "sample.length=256", "views=[raw]")
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,8 @@ def slower(tmp_path_factory):
 
 
 def entries(folder):
-    return list(folder.glob("outputs/cache/**/*.npz"))
+    """One for each finished sample and view: the quantity that is written last."""
+    return [x for x in folder.glob("outputs/cache/**/*.npz") if b"sinks_share" in x.read_bytes()]
 
 
 def statuses(folder):
@@ -90,13 +91,13 @@ def test_a_signal_in_the_midst_of_logging_leaves_no_run_running(
 
 
 def test_after_kill_9_only_the_missing_samples_are_computed(tmp_path, slower):
-    arguments = (slower, *LONG, "views=[raw]", "hydra.run.dir=run")
+    arguments = (slower, *LONG, "hydra.run.dir=run")
     process = start(tmp_path, *arguments)
     wait_until(lambda: len(entries(tmp_path)) >= 5)
     kill_tree(process)
     done = len(entries(tmp_path))
-    assert done < 120 and finish(start(tmp_path, *arguments))[0] == 0
-    assert effdim.load(tmp_path / "run").info["samples"] == {"measured": 120 - done, "cached": done}
+    assert done < 60 and finish(start(tmp_path, *arguments))[0] == 0
+    assert effdim.load(tmp_path / "run").info["samples"] == {"measured": 60 - done, "cached": done}
     assert statuses(tmp_path) == ["FINISHED"]
 
 
@@ -109,7 +110,7 @@ def test_a_killed_worker_ends_the_sweep_with_a_report_and_the_rerun_resumes(tmp_
     assert code == 1 and "Repeat the command" in output and "Traceback" not in output, output
     assert "did not finish" in (tmp_path / "s/report.html").read_text()
     assert finish(start(tmp_path, *arguments))[0] == 0
-    assert sum(effdim.load(tmp_path / f"s/{n}").info["samples"]["measured"] for n in (0, 1)) < 180
+    assert sum(effdim.load(tmp_path / f"s/{n}").info["samples"]["measured"] for n in (0, 1)) < 90
 
 
 def test_a_silent_server_costs_no_results(tmp_path, model_folder):
@@ -167,3 +168,14 @@ def test_a_terminal_that_knows_only_ascii(tmp_path, model_folder):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     code, output = finish(start(tmp_path, "-m", f"model.id={model_folder}", env=ascii_only))
     assert code == 0 and "block 3" in output and "Open:" in output, output
+
+
+@pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
+def test_workers_do_not_outlive_a_killed_command(tmp_path, slower, launcher):
+    endless = ("sample.count=9999", "sample.length=4", "tracking.enabled=false")
+    process = start(tmp_path, "-m", slower, *endless, "seed=0,1", f"hydra/launcher={launcher}")
+    wait_until(lambda: next(tmp_path.glob("outputs/cache/**/*.npz"), None))
+    workers = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    wait_until(lambda: all(map(is_gone, workers)), 30)
+    assert workers and not list(tmp_path.glob("outputs/sweeps/*/*/run.json"))

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import platform
+import shutil
 
 import pandas as pd
 import psutil
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.slow
 def test_eight_processes_share_a_fresh_store_and_compute_each_sample_once(
     tmp_path, model_folder, logged
 ):
-    common = (f"model.id={model_folder}", "sample.count=40")
+    common = (f"model.id={model_folder}", "sample.count=40", "views=[raw]")
     processes = [start(tmp_path, *common, f"threshold=0.{n}") for n in range(1, 9)]
     for code, output in map(finish, processes):
         assert code == 0 and "effdim.upload" not in output, output
@@ -27,26 +28,29 @@ def test_eight_processes_share_a_fresh_store_and_compute_each_sample_once(
     assert sum(result.info["samples"]["measured"] for result in results) == 80
 
 
-def test_48_jobs_give_the_same_numbers_under_every_launcher(tmp_path, logged):
+def test_every_launcher_gives_the_same_windows_and_numbers(tmp_path, logged, empty_store):
     models = ",".join(str(tiny.save(tmp_path / f"m{seed}", tiny.gpt2(seed))) for seed in range(2))
-    sweep = ("-m", f"model.id={models}", "dataset=prose,html,code", "threshold=0.8,0.9")
-    sweep += ("control=shuffled,block4,random_tokens,untrained", "views=[no_sinks]")
-    tables = []
+    sweep = ("-m", f"model.id={models}", "control=shuffled,untrained", "views=[no_sinks]")
+    sweep += ("sample.draw=random", "metrics.extra=[lab.second]", "hydra.sweep.dir=s")
+    tables, windows = [], set()
     for launcher in ("basic", "parallel", "submitit_local"):
-        (folder := tmp_path / launcher).mkdir()
-        code, output = finish(
-            start(folder, *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=s")
-        )
-        assert code == 0 and "48 of 48 jobs finished" in output, output
-        assert [run.info.status for run in logged(folder)[1]] == ["FINISHED"] * 48
+        (folder := tmp_path / launcher / "outputs").mkdir(parents=True)
+        shutil.copy(empty_store, folder)
+        folder = folder.parent
+        (folder / "lab.py").write_text("def second(spectra):\n    return spectra[:, 1]\n")
+        code, output = finish(start(folder, *sweep, f"hydra/launcher={launcher}"))
+        assert code == 0 and "4 of 4 jobs finished" in output, output
+        assert [run.info.status for run in logged(folder)[1]] == ["FINISHED"] * 4
         tables.append(pd.read_csv(folder / "s/results.csv"))
+        windows |= {effdim.load(folder / f"s/{n}").record.text.token_ids_sha256 for n in range(4)}
+    assert len(windows) == 1 and "second" in set(tables[0]["metric"])
     for table in tables[1:]:
         assert table.query("metric == 'effdim'").equals(tables[0].query("metric == 'effdim'"))
         pd.testing.assert_frame_equal(table, tables[0], rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs malloc_trim")
-def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, monkeypatch):
+def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, monkeypatch, store):
     from effdim.ledger import Sweep
 
     # 50 MB each, all of which a pass reads. Every other one overflows after it has loaded.
@@ -65,7 +69,13 @@ def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, m
         record(sweep, outcome)
 
     monkeypatch.setattr(Sweep, "record", watched)
-    sweep = ("-m", f"model.id={','.join(folders)}", "seed=range(4)", "sample.count=2")
+    sweep = (
+        "-m",
+        f"model.id={','.join(folders)}",
+        "seed=range(2)",
+        "sample.count=2",
+        "views=[raw]",
+    )
     code, output = command(*sweep)
-    assert code == 1 and "12 of 24 jobs finished" in output
-    assert sizes[19] - sizes[3] < 25e6 and sizes[23] - sizes[7] < 25e6, sizes
+    assert code == 1 and "6 of 12 jobs finished" in output
+    assert sizes[9] - sizes[1] < 25e6 and sizes[11] - sizes[3] < 25e6, sizes

@@ -48,15 +48,15 @@ def test_a_shared_server_on_postgres_with_proxied_artifacts(
     options = ("--backend-store-uri", postgres, "--artifacts-destination", str(server / "files"))
     with mlflow_server(server, *options) as address:
         uri = address.replace("://", "://ada:hunter2@")
-        sweep = ("-m", f"model.id={model_folder}", "threshold=0.7,0.8,0.9", f"tracking.uri={uri}")
+        sweep = ("-m", f"model.id={model_folder}", "threshold=0.7,0.8", f"tracking.uri={uri}")
         code, output = finish(
             start(work, *sweep, "hydra/launcher=submitit_local", "hydra.sweep.dir=s")
         )
         assert code == 0 and f"Open:    {address}/#/" in output and "hunter2" not in output, output
         runs = logged(address)[1]
-        assert [run.info.status for run in runs] == ["FINISHED"] * 3
+        assert [run.info.status for run in runs] == ["FINISHED"] * 2
         assert "hunter2" not in str([run.to_dictionary() for run in runs])
-        assert len(list(server.glob("files/**/spectra.npz"))) == 3
+        assert len(list(server.glob("files/**/spectra.npz"))) == 2
         report = ("--experiment", "effdim", "--uri", uri, "--output", "r")
         assert finish(start(work, *report, module="effdim.report"))[0] == 0
     from_server, from_disk = (pd.read_csv(work / name / "results.csv") for name in "rs")
@@ -65,12 +65,14 @@ def test_a_shared_server_on_postgres_with_proxied_artifacts(
     direct = (f"model.id={model_folder}", f"tracking.uri={postgres}", "tracking.experiment=direct")
     code, output = finish(start(work, *direct))
     assert code == 0 and "Open:" in output and "hunter2" not in output, output
+    code, output = finish(start(work, direct[0], direct[1].replace("hunter2", "wrong")))
+    assert code == 1 and "refuses the user or password" in output, output
     files = [*work.rglob("*"), *server.glob("files/**/*")]
     assert not [path for path in files if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
 def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
-    tmp_path, command, model_folder, logged
+    tmp_path, command, model_folder, logged, store, no_figures
 ):
     command(f"model.id={model_folder}", "threshold=0.5")
     output = command("-m", f"model.id={model_folder}", "threshold=0.8,0.9")[1]
@@ -78,20 +80,23 @@ def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
     link = re.search(r"Open: +http://127.0.0.1:5000(\S+)", output)[1]
     with mlflow_server(tmp_path, *ui[ui.index("ui") + 1 :]) as address, browser_page() as page:
         page.goto(address + link)
-        page.get_by_placeholder("Search metric charts").fill("effdim/raw/real")
         chart = page.locator(".js-plotly-plot").first
-        chart.locator(".scatterlayer .trace").first.wait_for(state="attached")
-        page.wait_for_function("document.querySelectorAll('.js-plotly-plot').length == 1")
         page.wait_for_function(
-            "new Set(document.querySelector('.js-plotly-plot').data"
-            ".filter(line => line.x?.length).map(line => line.name)).size == 2"
+            "document.querySelector('.js-plotly-plot')?.data?.filter(x => x.x?.length).length == 2"
         )
+        body = page.inner_text("body")
+        assert body.index("effdim/raw/real, by layer") < body.index("spectrum/raw/depth_50")
+        assert "alpha" not in body[: body.index("effdim/raw/real")] and "report 20" in body
+        assert len(set(chart.evaluate("plot => plot.data.map(line => line.marker.color)"))) == 2
         lines = chart.evaluate("plot => plot.data.map(line => [line.name, [...line.x]])")
         assert dict(lines) == {"tiny 0.8": [0, 1, 2, 3], "tiny 0.9": [0, 1, 2, 3]}
         names = page.inner_text("body")
         assert "tiny 0.8" in names and "tiny 0.9" in names and "tiny 0.5" not in names
 
         (report,) = logged(tmp_path, "report")[1]
-        page.goto(f"{address}/#/experiments/1/runs/{report.info.run_id}/artifacts/report.html")
+        page.goto(f"{address}/#/experiments/1/runs/{report.info.run_id}")
+        page.get_by_text("Open the report").click()
         frame = page.frame_locator("iframe")
         frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
+        frame.locator("figure button").first.click()
+        assert "blocks downloads" in frame.locator("figcaption").first.inner_text()

@@ -1,8 +1,8 @@
 import getpass
+import json
 import shutil
 import socket
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from effdim.measuring.quantities import QUANTITIES
 from effdim.measuring.quantity import Quantity, each_view
 from effdim.sweep.workers import spread
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "store")
 
 
 @pytest.fixture
@@ -30,8 +30,9 @@ def sweep(command, model_folder):
 
 
 def behind_link(client, output):
-    condition = unquote(output.partition("searchFilter=")[2].split()[0])
-    return client.search_runs(["1"], condition)
+    key = output.partition("viewStateShareKey=")[2].split()[0]
+    view = json.loads(client.get_experiment("1").tags[f"mlflow.sharedViewState.{key}"])
+    return [run for run in client.search_runs(["1"], view["searchFilter"]) if run.data.metrics]
 
 
 def test_a_sweep_is_logged_as_promised(sweep, logged, tmp_path):

@@ -8,6 +8,9 @@ template: |
     effdim                                        GPT-2 on the bundled prose
     effdim model.id=my/folder dataset.source=book.txt
     effdim -m model=gpt2,distilgpt2 threshold=0.95,0.99    a sweep, with a report
+    effdim preset=corpus dataset.source=corpus.jsonl       the count for a paper
+    effdim report FOLDER...                       compare stored runs
+    effdim upload FOLDER...                       log stored runs to MLflow
 
   Groups (group=option):
 

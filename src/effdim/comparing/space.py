@@ -36,7 +36,7 @@ def similarity_table(a: RunData, b: RunData, views: list[str], warn: Warn) -> pd
     parts, windows = [], a.record.text.samples * a.settings.sample.pool
     for view in views:
         places = [_places(run, view) for run in (a, b)]
-        _, in_a, in_b = np.intersect1d(*places, return_indices=True)
+        _, in_a, in_b = np.intersect1d(places[0], places[1], return_indices=True)
         if len(in_a) < min(map(len, places)) / 2:
             warn(f"The runs share only {len(in_a)} kept rows in {view}. Give both the same seed.")
         values = cka(_layers(a, view, in_a), _layers(b, view, in_b), len(in_a))
@@ -101,6 +101,6 @@ def _warn_of_sinks(run: RunData, view: str, chosen: np.ndarray, warn: Warn) -> N
             decided.append(layer)
     if decided:
         warn(
-            f"In {view}, sinks decide the CKA of {layer_list(decided)}: their few rows hold much of "
-            "the variance, and make unrelated states look alike. Read no_sinks."
+            f"In {view}, sinks decide the CKA of {layer_list(decided)}: their few rows hold much "
+            "of the variance, and make unrelated states look alike. Read no_sinks."
         )

@@ -1,11 +1,27 @@
 """How a command ends: a user's mistake or a signal becomes a line and an exit code."""
 
+import errno
+import warnings
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from effdim.console.terminal import say
 from effdim.credentials import redact
-from effdim.errors import EffdimError
+from effdim.errors import EffdimError, EffdimWarning
 from effdim.signals import Terminated, unwind_on_sigterm
+
+_CHECK = "Check that, then repeat the command."
+_REMEDIES = {
+    **dict.fromkeys(
+        [errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space, then repeat the command."
+    ),
+    **dict.fromkeys(
+        [errno.EACCES, errno.EPERM, errno.EROFS], "Use a folder that you can write to."
+    ),
+    **dict.fromkeys([errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST], "Check the path."),
+    errno.EMFILE: "Raise the limit on open files, with ulimit -n.",
+}
 
 
 def explain(error: BaseException) -> str | None:
@@ -14,10 +30,7 @@ def explain(error: BaseException) -> str | None:
         return redact(str(error))
     if isinstance(error, OSError) and error.strerror:
         place = f" ({error.filename})" if error.filename else ""
-        return (
-            f"{error.strerror}{place}.\n"
-            "Free some space or work in a folder that you can write to, then repeat the command."
-        )
+        return f"{error.strerror}{place}.\n{_REMEDIES.get(error.errno or 0, _CHECK)}"
     return None
 
 
@@ -26,7 +39,9 @@ def exit_code_of(
 ) -> int:
     unwind_on_sigterm()
     try:
-        return work()
+        with warnings.catch_warnings():
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            return work()
     except KeyboardInterrupt as stop:
         say("Stopped. Repeat the command to go on from here.", "warning")
         return 143 if isinstance(stop, Terminated) else 130
@@ -35,3 +50,10 @@ def exit_code_of(
             raise
         say(message, "error")
     return 1
+
+
+def _show_warning(others: Callable[..., None], message: Any, category: type, *rest: Any) -> None:
+    if issubclass(category, EffdimWarning):
+        say(str(message), "warning")
+    else:
+        others(message, category, *rest)

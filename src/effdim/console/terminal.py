@@ -17,7 +17,7 @@ from effdim.credentials import redact
 
 _STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-LOG_EVERY_SECONDS = 30
+LOG_EVERY_SECONDS = 15
 
 
 def say(message: str, kind: str | None = None) -> None:
@@ -54,10 +54,10 @@ def progress_bar(live: bool) -> Iterator[messages.Progress]:
         if stage not in tasks:
             tasks[stage] = bar.add_task(stage, completed=done, total=total)
         bar.update(tasks[stage], completed=done, total=total)
-        left = bar.tasks[tasks[stage]].time_remaining
-        if not draws and left and bar.get_time() - last_line > LOG_EVERY_SECONDS:
-            last_line = bar.get_time()
-            console.print(f"{stage}: {done} of {total}, about {left:.0f} s left", highlight=False)
+        if not draws and done and bar.get_time() - last_line > LOG_EVERY_SECONDS:
+            last_line, left = bar.get_time(), bar.tasks[tasks[stage]].time_remaining
+            rest = f" of {total:,}, about {left:.0f} s left" if total and left else " so far"
+            console.print(f"{stage}: {done:,}{rest}", highlight=False)
 
     try:
         yield update

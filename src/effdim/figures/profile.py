@@ -1,6 +1,6 @@
 """The laminar profile: a metric across layers, real against control."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ def profile_figure(
     if metric in THRESHOLD_METRICS and given is None:
         first.set_ylim(bottom=0)
     first.legend(frameon=False, title="mean, 95% interval" if run.record.text.samples > 1 else None)
-    return first.get_figure(root=True)
+    return cast(Figure, first.get_figure(root=True))
 
 
 def _label(metric: str, threshold: float) -> str:
@@ -57,7 +57,7 @@ def _label(metric: str, threshold: float) -> str:
 
 def _add_percent_axis(axes: Axes, run: RunData, view: str) -> None:
     ceilings = run.samples.loc[run.samples["view"] == view, "ceiling"]
-    top = ceilings.mean()
+    top: Any = ceilings.mean()
     percent = axes.secondary_yaxis(
         "right", functions=(lambda k: 100 * k / top, lambda p: p * top / 100)
     )

@@ -30,25 +30,27 @@ def panels(
     title: str,
     left: float = 0,
     right: float = 0,
+    top: float = 0,
     below: float = 0,
     **options: Any,
 ) -> tuple[Figure, np.ndarray]:
     """A figure and its axes, (rows, columns). Not through pyplot, which would keep it alive.
 
-    `left` and `right` are more inches beside each panel, and `below` under them all.
+    `left`, `right` and `top` are more inches beside each panel, and `below` under them all.
     """
     left, right = MARGINS["left"] + left, MARGINS["right"] + right
+    top += MARGINS["top"]
     panel = PANEL[0] if columns > 1 else 1.5 * PANEL[0]
     width = columns * (left + panel + right)
     lines = wrap(title, int(11.5 * width))
-    above, between = 0.1 + TITLE_LINE * len(lines), MARGINS["top"] + MARGINS["bottom"]
+    above, between = 0.1 + TITLE_LINE * len(lines), top + MARGINS["bottom"]
     height = above + rows * (PANEL[1] + between) + below
     figure = Figure(figsize=(width, height))
     figure.suptitle(plain("\n".join(lines)), fontsize=11, y=1 - 0.1 / height)
     places = {
         "left": left / width,
         "right": 1 - right / width,
-        "top": 1 - (above + MARGINS["top"]) / height,
+        "top": 1 - (above + top) / height,
         "bottom": (below + MARGINS["bottom"]) / height,
         "wspace": (left + right) / panel,
         "hspace": between / PANEL[1],

@@ -17,13 +17,13 @@ def compare_halves(first: Scatter, second: Scatter, eps: float) -> dict[str, np.
     spectra, shares = zip(_held_out(first, second, eps), _held_out(second, first, eps), strict=True)
     # Beyond its rank, a half has no more components to offer.
     ranks = max(each.shape[-1] for each in shares)
-    shares = tuple(np.pad(each, [(0, 0), (0, ranks - each.shape[-1])]) for each in shares)
+    padded = [np.pad(each, [(0, 0), (0, ranks - each.shape[-1])]) for each in shares]
     shared = as_numpy((first.matrix * second.matrix).sum((-2, -1)))
     product = spectra[0].sum(-1) * spectra[1].sum(-1)
     return {
         "first": spectra[0],
         "second": spectra[1],
-        "held_out": np.mean(shares, axis=0).cumsum(-1),
+        "held_out": np.mean(padded, axis=0).cumsum(-1),
         "ratio": product / np.where((shared > 0) & (product > 0), shared, np.nan),
     }
 

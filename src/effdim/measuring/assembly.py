@@ -117,7 +117,7 @@ def kept_arrays(
     whole_run: dict[str, Measurement], windows: list[Window], subject: Subject
 ) -> dict[str, np.ndarray]:
     """Under the names that `results.kept` reads, a layer to an array."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for view, quantities in whole_run.items():
         for name, array in quantities.get("components", {}).items():
             arrays |= by_layer(f"components/{view}/{name}", array, subject.layers)

@@ -92,7 +92,7 @@ def locate(
         offline = not _answers(hf_hub_url(name, marks[0], revision=revision))
         found = next(filter(None, (_fetched(name, x, revision, offline) for x in marks)), None)
         # Without any, asking once more gives the cause.
-        found = found or hf_hub_download(
+        config = found or hf_hub_download(
             name, marks[0], revision=revision, local_files_only=offline
         )
     except HFValidationError:
@@ -103,7 +103,7 @@ def locate(
             f"Could not fetch {name}{at} from the Hugging Face hub: {_hub_cause(error)}.\n"
             f"Check the name, the network and `hf auth login`, or use {key}=path/to/a/folder."
         ) from None
-    return Location(name, Path(found).parent.name, offline)
+    return Location(name, Path(config).parent.name, offline)
 
 
 def _fetched(name: str, file: str, revision: str | None, offline: bool) -> Path | None:

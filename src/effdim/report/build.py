@@ -1,47 +1,74 @@
 """Writing a report's files."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
+from effdim.figures.saving import save_figure
+from effdim.messages import Progress, no_progress
 from effdim.report.dimensions import comparability_warnings, dimensions, varying
-from effdim.report.page import page
-from effdim.report.paper import save_paper_figures
+from effdim.report.page import TITLE, page
+from effdim.report.pairs import keyed, pair_tables, pairs_of
+from effdim.report.paper import paper_figures
 from effdim.report.runs import Failure, Run
+from effdim.results.tables import PROFILE_COLUMNS
 from effdim.storage.atomic import write_text
+from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
 
+MAX_FIGURES = 8
 _ALWAYS = ("model", "dataset", "control", "threshold")
-_PROFILE = (
-    "condition",
-    "view",
-    "layer",
-    "layer_name",
-    "metric",
-    "mean",
-    "low",
-    "high",
-    "p_adjusted",
-)
 
 
-def build_report(runs: list[Run], failures: list[Failure], folder: Path) -> list[str]:
-    """Writes report.html, results.csv and figures/, and returns the warnings on the page."""
+def build_report(
+    runs: list[Run], failures: list[Failure], folder: Path, progress: Progress = no_progress
+) -> list[str]:
+    """Writes report.html, the tables and figures/, and returns what the user should be told."""
     dims, warnings = dimensions(runs), comparability_warnings(runs)
-    write_csv(folder / "results.csv", results_table(runs))
-    write_text(folder / "report.html", page(runs, dims, failures, warnings))
-    save_paper_figures(runs, dims, folder / "figures")
+    pairs = pairs_of(runs, dims, progress)
+    tables = {"results.csv": results_table(runs)} | pair_tables(runs, pairs)
+    figures = paper_figures(runs, dims)
+    files = {
+        name: [f"figures/{name}.{x}" for x in ("png", "pdf")]
+        for name in list(figures)[:MAX_FIGURES]
+    }
+    wanted = [file for both in files.values() for file in both]
+    owned = OwnedFiles(folder, "report", _of_format_1(folder, wanted))
+    free = owned.claim([*tables, "report.html"], wanted)
+
+    for name, table in tables.items():
+        write_csv(folder / name, table)
+    write_text(folder / "report.html", page(runs, dims, pairs, failures, warnings))
+    for done, (name, both) in enumerate(files.items()):
+        progress("figures", done, len(files))
+        figure = figures[name]()
+        for file in set(both).intersection(free):
+            save_figure(figure, folder / file)
+    if len(figures) > MAX_FIGURES:
+        warnings.append(
+            f"figures/ holds the first {MAX_FIGURES} of {len(figures)} figures. The page has every "
+            "plot, and exports it as SVG."
+        )
     return warnings
 
 
 def results_table(runs: list[Run]) -> pd.DataFrame:
     if not runs:
-        return pd.DataFrame(columns=["run", *_ALWAYS, *_PROFILE])
+        return pd.DataFrame(columns=["run", *_ALWAYS, *PROFILE_COLUMNS])
     swept, parts = varying(runs), []
     for number, run in enumerate(runs):
         keys = {"run": number + 1} | {key: run.values[key] for key in _ALWAYS}
         for key, labels in swept.items():
             is_number = type(run.values.get(key)) in (int, float)
             keys[key] = run.values[key] if is_number else labels[number]
-        parts.append(run.profile.assign(**keys)[[*keys, *_PROFILE]])
-    return pd.concat(parts, ignore_index=True)
+        parts.append((keys, run.profile))
+    return keyed(parts)
+
+
+def _of_format_1(folder: Path, figures: list[str]) -> Iterator[str]:
+    """It kept no list of its files. Beside its page, those that we write again are its own."""
+    with suppress(OSError), (folder / "report.html").open("rb") as file:
+        if f"<title>{TITLE}</title>".encode() in file.read(1000):
+            yield from ("report.html", "results.csv", *figures)

@@ -1,39 +1,84 @@
 """report.html: one file with its data, its script and its plotting library inside."""
 
-import base64
-import gzip
-import json
 import re
+from collections import defaultdict
 from html import escape
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from plotly.offline import get_plotlyjs
 
-from effdim.geometry.statistics import LEVEL
+from effdim.report import definitions
 from effdim.report.dimensions import Dimension, varying
+from effdim.report.page_data import packed_data
+from effdim.report.pairs import Pair
 from effdim.report.runs import Failure, Run
 from effdim.wording import counted
 
-_HERE = Path(__file__).parent
+TITLE = "effdim report"
+_WEB = Path(__file__).with_name("web")
+_SCRIPTS = (
+    "plots.js",
+    "profiles.js",
+    "differences.js",
+    "spectra.js",
+    "ablations.js",
+    "controls.js",
+)
 
 
 def page(
-    runs: list[Run], dims: list[Dimension], failures: list[Failure], warnings: list[str]
+    runs: list[Run],
+    dims: list[Dimension],
+    pairs: list[Pair],
+    failures: list[Failure],
+    warnings: list[str],
 ) -> str:
     parts = {
+        "TITLE": TITLE,
         "SUMMARY": escape(_summary(runs, failures)),
         "WARNINGS": "".join(f'<p class="warning">{escape(each)}</p>' for each in warnings),
+        "NOTES": _notes(runs, dims),
         "FAILURES": _table("Jobs without results", ["job", "cause"], [list(f) for f in failures]),
+        "DEFINITIONS": _table("Definitions", ["term", "meaning"], _definitions(runs)),
         "RUNS": _runs_table(runs),
-        "DATA": _packed(_data(runs, dims)),
+        "DATA": packed_data(runs, dims, pairs),
         "PLOTLY": get_plotlyjs() if runs else "",
-        "SCRIPT": (_HERE / "page.js").read_text("utf-8") if runs else "",
+        "SCRIPT": "".join((_WEB / name).read_text("utf-8") for name in _SCRIPTS) if runs else "",
     }
     # In one pass, so that a user's text is never taken for a placeholder.
-    template = (_HERE / "page.html").read_text("utf-8")
+    template = (_WEB / "page.html").read_text("utf-8")
     return re.sub(r"@([A-Z]+)@", lambda match: parts[match[1]], template)
+
+
+def _notes(runs: list[Run], dims: list[Dimension]) -> str:
+    """One of each kind in the open, and those like it folded beneath."""
+    kinds: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, run in enumerate(runs):
+        for message in run.record.warnings + run.record.notes:
+            kinds[re.sub(r"[\W\d]", "", message)[:18]][message].append(number)
+
+    def item(message: str, holders: list[int]) -> str:
+        who = ", ".join(dim.caption(holders[0]) for dim in dims)
+        who += f" and {len(holders) - 1} more" if len(holders) > 1 else ""
+        who = "All runs" if len(holders) == len(runs) > 1 else who
+        return f"<p><b>{escape(who)}:</b> {escape(message)}</p>"
+
+    html = ""
+    for alike in kinds.values():
+        first, *rest = (item(*each) for each in alike.items())
+        folded = f"<details><summary>{len(rest)} more like it</summary>{''.join(rest)}</details>"
+        html += first + (folded if rest else "")
+    aside = "These notes are for each run's own threshold, and do not follow the slider."
+    return f'<div id="notes">{html}<p class="aside">{aside}</p></div>' if html else ""
+
+
+def _definitions(runs: list[Run]) -> list[list[str]]:
+    keys = dict.fromkeys(key for run in runs for key in run.series if key[2] is None)
+    terms = {metric: definitions.of_metric(metric) for _, metric, *_ in keys}
+    terms |= {view: definitions.of_view(view) for view, *_ in keys}
+    controls = (run.values["control"] for run in runs)
+    terms |= {f"control {name}": definitions.of_control(name) for name in controls}
+    return [list(each) for each in terms.items()]
 
 
 def _summary(runs: list[Run], failures: list[Failure]) -> str:
@@ -66,74 +111,3 @@ def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
 
     body = line("th", header) + "".join(line("td", row) for row in rows)
     return f"<h2>{title}</h2><table>{body}</table>" if rows else ""
-
-
-def _data(runs: list[Run], dims: list[Dimension]) -> dict[str, Any]:
-    keys = [key for run in runs for key in run.series]
-    thresholds = sorted({threshold for _, _, threshold, _ in keys if threshold is not None})
-    # Runs that differ only in threshold or control share series, which are stored once.
-    pool: dict[str, int] = {}
-
-    def stored(summary: dict[str, np.ndarray]) -> int:
-        half = summary["high"] - summary["mean"]
-        figures = [
-            _rounded(summary["mean"], 4),
-            _rounded(half, 2),
-            _p_values(summary["p_adjusted"]),
-        ]
-        return pool.setdefault(f"[{','.join(figures)}]", len(pool))
-
-    described = [
-        {
-            "layers": run.layers,
-            "blocks": run.blocks,
-            "threshold": thresholds.index(run.values["threshold"]),
-            "series": {
-                f"{view}|{metric}|{'' if at is None else thresholds.index(at)}|{condition}": stored(
-                    each
-                )
-                for (view, metric, at, condition), each in run.series.items()
-            },
-            "functional": _columns(run.functional, "layer", "effdim", "functional_dim"),
-            "ablation": _columns(run.ablation, "layer", "subspace", "k", "kl"),
-        }
-        for run in runs
-    ]
-    return {
-        "runs": described,
-        "series": list(pool),
-        "thresholds": thresholds,
-        "views": list(dict.fromkeys(view for view, *_ in keys)),
-        "metrics": list(dict.fromkeys(metric for _, metric, *_ in keys)),
-        "level": LEVEL,
-        "dims": [
-            vars(dim)
-            | {
-                "colours": list(dim.colours.values()),
-                "captions": [dim.caption(at) for at in range(len(runs))],
-            }
-            for dim in dims
-        ],
-    }
-
-
-def _columns(table: Any, *names: str) -> dict[str, list[Any]] | None:
-    return None if table is None else {name: table[name].tolist() for name in names}
-
-
-def _rounded(values: np.ndarray, digits: int) -> str:
-    """A JSON list at the precision that the page shows; results.csv has every digit."""
-    if np.isnan(values).all():
-        return "[]"
-    return f"[{','.join('null' if x != x else f'{x:.{digits}g}' for x in values.tolist())}]"
-
-
-def _p_values(p: np.ndarray) -> str:
-    # Rounded down where they are significant, so that none crosses the level.
-    return _rounded(np.where((p < LEVEL) & (p > LEVEL - 0.001), LEVEL - 0.001, p), 2)
-
-
-def _packed(data: dict[str, Any]) -> str:
-    """Compressed for size. As base64, no text of a user's can end the script element either."""
-    text = json.dumps(data, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()

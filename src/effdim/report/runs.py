@@ -1,103 +1,132 @@
 """Reading runs for a report, keeping of each only what the report shows."""
 
-from collections import defaultdict
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from effdim.comparing.difference import Side, side_of
 from effdim.errors import EffdimError
-from effdim.geometry.metrics import METRICS, THRESHOLD_METRICS, Spectra
-from effdim.geometry.statistics import summarise
-from effdim.ledger import find_outcomes
+from effdim.geometry.metrics import COUNTS
+from effdim.geometry.statistics import Summary, summarise
+from effdim.ledger import Job
+from effdim.messages import Progress, no_progress
 from effdim.result import Result, load
-from effdim.results.labels import flat_settings, run_name
+from effdim.results.labels import condition_names, flat_settings, flat_settings_of
+from effdim.results.layers import Layers
 from effdim.results.record import Record
+from effdim.results.selection import mean_shares, spread_ranks
+from effdim.results.tables import SUMMARY_COLUMNS
+from effdim.results.thresholds import counts_at
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
 Failure: TypeAlias = tuple[str, str]  # a name and a cause
-# By view, metric, threshold (None if it plays no part) and condition: mean, low, high, p_adjusted.
-Series: TypeAlias = dict[tuple[str, str, float | None, str], dict[str, np.ndarray]]
+# By view, metric, threshold (None for the run's own) and condition.
+Series: TypeAlias = dict[tuple[str, str, float | None, str], Summary]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A view's mean spectra at some ranks, in percent of the variance: (layers, ranks)."""
+
+    ranks: list[int]
+    shares: np.ndarray
+    cumulative: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    name: str
     values: dict[str, Any]  # its settings
     record: Record
-    layers: list[int]
+    layers: Layers
     ceiling: int
     profile: pd.DataFrame
     series: Series
+    spectra: dict[str, Curves]
+    side: Side
     ablation: pd.DataFrame | None
     functional: pd.DataFrame | None
+    keeper: Result | None  # the whole result, if it kept rows or components
 
-    @property
-    def blocks(self) -> int:
-        return int(self.record.model.blocks)
-
-    def effdim(self, view: str, condition: str) -> dict[str, np.ndarray] | None:
-        return self.series.get((view, "effdim", self.values["threshold"], condition))
+    def effdim(self, view: str, condition: str) -> Summary | None:
+        return self.series.get((view, "effdim", None, condition))
 
 
-def from_folders(folders: list[Path]) -> tuple[list[Run], list[Failure]]:
-    jobs = [(outcome, path) for each in folders for _, outcome, path in find_outcomes(each)]
-    failures = [(outcome.name, outcome.cause) for outcome, _ in jobs if outcome.state != "finished"]
-    # Two passes, since all the spectra together may not fit in memory, and the slider needs
-    # every run's threshold first.
-    readable: dict[str, tuple[Path, float]] = {}
-    for outcome, path in jobs:
-        if outcome.state == "finished":
-            try:
-                record = load(path).record
-            except EffdimError as error:
-                failures.append((outcome.name or str(path), str(error)))
-                continue
-            # Without a fingerprint, equal settings do not make two runs the same.
-            identity = record.identity if record.model.fingerprint else str(path.resolve())
-            readable.setdefault(identity, (path, record.settings.threshold))
-    thresholds = sorted({*SLIDER, *(threshold for _, threshold in readable.values())})
-    return [summarised(load(path), thresholds) for path, _ in readable.values()], failures
+def readable_runs(
+    jobs: list[Job], failures: list[Failure], progress: Progress = no_progress
+) -> Iterator[Result]:
+    """One at a time, since all their spectra may not fit in memory. Repeats come once."""
+    seen = set()
+    for number, (_, outcome, folder) in enumerate(jobs):
+        progress("runs read", number, len(jobs))
+        try:
+            if outcome.state != "finished":
+                raise EffdimError(outcome.cause)
+            result = load(folder)
+        except EffdimError as error:
+            failures.append((outcome.name or str(folder), str(error)))
+            continue
+        if result.identity not in seen:
+            seen.add(result.identity)
+            yield result
 
 
-def summarised(result: Result, thresholds: list[float]) -> Run:
-    series: Series = {}
-    for (view, metric, condition), rows in result.profile.groupby(
-        ["view", "metric", "condition"], sort=False
-    ):
-        if metric not in THRESHOLD_METRICS:
-            columns = ("mean", "low", "high", "p_adjusted")
-            series[view, metric, None, condition] = {key: rows[key].to_numpy() for key in columns}
+def read_runs(jobs: list[Job], progress: Progress = no_progress) -> tuple[list[Run], list[Failure]]:
+    failures: list[Failure] = []
+    runs = list(map(summarised, readable_runs(jobs, failures, progress)))
+    values = flat_settings_of([run.record for run in runs])
+    return [replace(run, values=each) for run, each in zip(runs, values, strict=True)], failures
+
+
+def summarised(result: Result) -> Run:
+    settings = result.settings
     return Run(
-        name=run_name(result.record.settings),
-        values=flat_settings(result.record.settings),
+        values=flat_settings(settings),
         record=result.record,
-        layers=result.samples["layer"].unique().tolist(),
+        layers=result.layers,
         ceiling=int(result.samples["ceiling"].max()),
         profile=result.profile,
-        series=_at_thresholds(result, thresholds) | series,
+        series=_own_series(result) | _slider_series(result),
+        spectra={view: _curves(result, view) for view in settings.views},
+        side=side_of(result, settings.threshold),
         ablation=result.ablation,
         functional=result.functional,
+        keeper=result if settings.keep.states or settings.keep.components else None,
     )
 
 
-def _at_thresholds(result: Result, thresholds: list[float]) -> Series:
-    values: dict[tuple[str, str, float], dict[str, list[np.ndarray]]]
-    values = defaultdict(lambda: defaultdict(list))
-    samples = result.samples.drop_duplicates(["condition", "view", "sample"])
-    for condition, view, number, rows in samples[["condition", "view", "sample", "rows"]].values:
-        spectrum = result.spectra[f"{condition}/{view}/{number}"]
-        for metric in THRESHOLD_METRICS:
-            for threshold in thresholds:
-                found = METRICS[metric](Spectra(spectrum, rows, threshold))
-                values[view, metric, threshold][condition].append(found)
+def _own_series(result: Result) -> Series:
+    """The profile is in order: a series is as many rows as there are layers."""
+    layers = len(result.layers)
+    keys = zip(
+        *(result.profile[x].tolist()[::layers] for x in ("view", "metric", "condition")),
+        strict=True,
+    )
+    figures = result.profile[SUMMARY_COLUMNS].to_numpy(np.float64).reshape(-1, layers, 4)
     return {
-        (*key, condition): summary
-        for key, lists in values.items()
-        for condition, summary in summarise(
-            {k: np.array(v, float) for k, v in lists.items()}
-        ).items()
+        (view, metric, None, condition): dict(zip(SUMMARY_COLUMNS, each.T, strict=True))
+        for (view, metric, condition), each in zip(keys, figures, strict=True)
     }
+
+
+def _slider_series(result: Result) -> Series:
+    series: Series = {}
+    for view in result.settings.views:
+        counts = {x: counts_at(result, x, view, SLIDER) for x in condition_names(result.settings)}
+        for metric in counts["real"]:
+            most = result.record.model.width if metric in COUNTS else None
+            for at, threshold in enumerate(SLIDER):
+                values = {condition: each[metric][at] for condition, each in counts.items()}
+                for condition, summary in summarise(values, most).items():
+                    series[view, metric, threshold, condition] = summary
+    return series
+
+
+def _curves(result: Result, view: str) -> Curves:
+    shares = mean_shares(result, "real", view)
+    ranks = spread_ranks(shares.shape[1])
+    places = np.array(ranks) - 1
+    return Curves(ranks, shares[:, places], shares.cumsum(1)[:, places])

@@ -24,6 +24,7 @@ def collapse_in(now: RunData, first: RunData) -> str | None:
         return None
     worst, numbers = fallen[(after[fallen] / before[fallen]).argmin()], np.array(now.layers.numbers)
     return (
-        f"effdim has collapsed in {layer_list(numbers[fallen])} ({view}): layer {numbers[worst]} "
-        f"fell from {before[worst]:.0f} at step {first.settings.model.step} to {after[worst]:.0f}."
+        f"At step {now.settings.model.step}, effdim has collapsed in {layer_list(numbers[fallen])} "
+        f"({view}): layer {numbers[worst]} fell to {after[worst]:.0f}, from {before[worst]:.0f} "
+        f"at step {first.settings.model.step}."
     )

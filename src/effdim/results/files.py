@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from effdim.errors import EffdimError, first_line
-from effdim.results.analyses import analyses_of
+from effdim.results.analyses import ANALYSES, analyses_of
 from effdim.results.data import RunData
 from effdim.results.record import Record, typed
 from effdim.results.wholeness import in_order
@@ -20,6 +20,8 @@ from effdim.storage.version import check_format
 
 RECORD_FILE = "run.json"
 KEPT_FILE = "kept.safetensors"
+_MAIN_TABLES = ["samples", "profile", "sinks"]
+TABLES = [*_MAIN_TABLES, *(name for analysis in ANALYSES for name in analysis.tables)]
 _TEXT_COLUMNS = ("condition", "view", "layer_name", "metric", "token", "subspace")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile)
 
@@ -74,7 +76,7 @@ def read_data(folder: Path) -> dict[str, Any]:
 
 
 def _tables(settings: Settings) -> list[str]:
-    return ["samples", "profile", "sinks", *(x for y in analyses_of(settings) for x in y.tables)]
+    return [*_MAIN_TABLES, *(x for y in analyses_of(settings) for x in y.tables)]
 
 
 def _archives(settings: Settings) -> list[str]:

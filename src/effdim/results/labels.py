@@ -1,6 +1,7 @@
 """Display names. They come from what was measured, never from the name of a config file."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -27,7 +28,22 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
     } | {key: value for key, value in flat.items() if affects_result(key) and key not in _NAMED}
 
 
-def differences(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
+def flat_settings_of(records: list[Record]) -> list[dict[str, Any]]:
+    """Of runs that are shown together. One file, however it was named, is one data set."""
+    runs = []
+    first_names: dict[object, dict[str, str]] = {}
+    for record in records:
+        # Format 1 kept no step, and no hash of the path.
+        values = flat_settings(replace(record.settings, model=record.settings.model.with_step()))
+        names = {key: values[key] for key in ("dataset", "dataset.source")}
+        marks = [record.text.source_sha256, (record.text.sha256, values["dataset"])]
+        names = next((first_names[mark] for mark in marks if mark and mark in first_names), names)
+        first_names |= dict.fromkeys(marks, names)
+        runs.append(values | names)
+    return runs
+
+
+def varying_settings(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
     """Each setting that differs between `flat_settings` runs, with its label in each."""
     keys = dict.fromkeys(key for values in runs for key in values)
     table = {key: [as_text(values.get(key)) for values in runs] for key in keys}
@@ -43,7 +59,7 @@ def run_names(sweep: list[Settings]) -> list[str]:
         [flat_settings(settings) for settings in sweep],
         flat_settings(Settings()),
     )
-    swept = differences(runs)
+    swept = varying_settings(runs)
     if "dataset" in swept:
         swept.pop("dataset.start_at", None)
     bare = ("model", "model.revision", "dataset", "control", "threshold", "site", "ablation")
@@ -56,6 +72,10 @@ def run_names(sweep: list[Settings]) -> list[str]:
             for key in ["model", *swept, "threshold", *changed]
             if key not in (*NAMED_BY.values(), "control.block_size")
         }
+        if labels.get("model.step", "") in labels["model"] + labels.get("model.revision", ""):
+            labels.pop("model.step", None)  # its folder or revision says it
+        if labels.get("model.step") == "null":
+            del labels["model.step"]
         words = (x if key in bare else f"{key.split('.')[-1]}={x}" for key, x in labels.items())
         names.append(" ".join(words))
     return names
@@ -99,9 +119,9 @@ def heading(record: Record) -> str:
         size += f", {sample.rows} row of each"
     if sample.tokens != "all":
         size += f", the {sample.tokens}'s"
-    if record.model.type == "states":
-        return f"{model}: {counted(record.text.samples, 'sample')} of {counted(record.text.longest_window, 'row')}"
     samples = counted(record.text.samples, "sample")
+    if record.model.type == "states":
+        return f"{model}: {samples} of {counted(record.text.longest_window, 'row')}"
     return f"{model} on {dataset_name(settings.dataset.source)}: {samples} of {size}"
 
 

@@ -25,3 +25,9 @@ def mean_shares(run: RunData, condition: str, view: str) -> np.ndarray:
     for spectrum in spectra:
         total[:, : spectrum.shape[1]] += shares(spectrum)
     return 100 * total / len(spectra)
+
+
+def spread_ranks(ceiling: int, count: int = 48) -> list[int]:
+    """Enough ranks to draw a spectrum, on a logarithmic axis or a linear one."""
+    ranks = [*np.geomspace(1, ceiling, 2 * count // 3), *np.linspace(1, ceiling, count // 3)]
+    return sorted({round(rank) for rank in ranks})

@@ -64,9 +64,8 @@ def profile_table(samples: pd.DataFrame, layers: Layers, width: int) -> pd.DataF
 
 
 def stacked(parts: list[Columns], layers: int) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            column: np.concatenate([np.broadcast_to(part[column], layers) for part in parts])
-            for column in parts[0]
-        }
-    )
+    def column(name: str) -> np.ndarray:
+        values = np.array([part[name] for part in parts])
+        return values.repeat(layers) if values.ndim == 1 else values.ravel()
+
+    return pd.DataFrame({name: column(name) for name in parts[0]})

@@ -2,15 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from effdim.storage.atomic import atomic_file
+from effdim.storage.locks import locked
 
 # Raise this with any change that alters a stored number or the layout of an entry.
 METHOD_VERSION = 2
@@ -50,26 +50,9 @@ class Cache:
                 "complete, but a rerun will compute them again. Free space, or set cache.dir."
             )
 
-    @contextmanager
-    def claim(self, key: str, wait: bool) -> Iterator[bool]:
-        """Whether this process may compute the key. A claim ends with its process, even on kill."""
-        if self.folder is None:
-            yield True
-            return
-        lock = FileLock(self._path(key, ".lock"), timeout=-1 if wait else 0)
-        try:
-            lock.acquire()
-        except Timeout:
-            claimed = False
-        except (OSError, NotImplementedError):
-            claimed = True  # without locks, the worst outcome is work done twice
-        else:
-            claimed = True
-        try:
-            yield claimed
-        finally:
-            with suppress(OSError):
-                lock.release()
+    def claim(self, key: str, wait: bool) -> AbstractContextManager[bool]:
+        """Whether this process may compute the key. Without locks, work may be done twice."""
+        return locked(self._path(key, ".lock"), wait) if self.folder else nullcontext(True)
 
     def _path(self, key: str, suffix: str) -> Path:
         assert self.folder is not None

@@ -5,23 +5,30 @@ This is not a Hydra callback, because those are skipped when a launcher fails.
 
 import os
 import shlex
+import shutil
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import get_args_parser
 
-from effdim.console.terminal import say
+from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError, first_line
-from effdim.ledger import Outcome, Sweep
+from effdim.ledger import Job, Outcome, Sweep
 from effdim.signals import uninterrupted
+from effdim.sweep import submitted
 from effdim.sweep.mistakes import check_syntax, explain
 from effdim.sweep.preflight import Launch, Preflight
 from effdim.sweep.secrets import moved_to_environment, scrub
-from effdim.sweep.workers import stop_workers
-from effdim.tracking.runs import close_abandoned, in_sweep, log_report
+from effdim.sweep.workers import LOCAL, SLURM
+from effdim.tracking.runs import close_abandoned, log_report
 from effdim.tracking.store import Store, open_store
+from effdim.tracking.views import publish_view
 from effdim.wording import counted
 
 
@@ -33,33 +40,45 @@ def run_app(app: Callable[[], None]) -> int:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
     launches: list[Launch] = []
-    with ExitStack() as watching:
-        Preflight.listeners[:] = [
-            launches.append,
-            lambda new: watching.enter_context(_watched(new)),
-        ]
-        try:
-            app()
-        except BaseException as error:
-            if not launches:
-                raise
-            with uninterrupted():
-                stop_workers(launches[0].launcher, launches[0].submitit_folder)
-                if not isinstance(error, Exception):
-                    _tidy_up(launches[0])
-                    raise
-            cause = explain(error) or f"{type(error).__name__}: {first_line(error)}"
-            say(f"The launcher stopped. {cause}\nRepeat the command to go on from here.", "error")
+    with ExitStack() as during:
+        Preflight.listeners[:] = [launches.append, lambda new: during.enter_context(_launched(new))]
+        # Preflight has composed every job, and Hydra would take as long to do it again.
+        during.enter_context(patch.object(BasicSweeper, "validate_batch_is_legal"))
+        app()
     return _finish(launches[0]) if launches else 0
 
 
 @contextmanager
-def _watched(launch: Launch) -> Iterator[None]:
+def _launched(launch: Launch) -> Iterator[None]:
+    """Lasts while the jobs run. If the launcher fails, the sweep still gets its summary."""
+    jobs: list[Any] = []
+    with ExitStack() as during:
+        during.callback(shutil.rmtree, launch.scratch, ignore_errors=True)
+        if launch.launcher in (LOCAL, SLURM):
+            during.enter_context(submitted.recording(jobs))
+            during.enter_context(_watched(launch.sweep))
+        try:
+            try:
+                yield
+            except Exception as error:
+                cause = explain(error) or f"{type(error).__name__}: {first_line(error)}"
+                say(
+                    f"The launcher stopped. {cause}\nRepeat the command to go on from here.",
+                    "error",
+                )
+                for job in jobs:  # the launcher gives up at the first, but the others run on
+                    job.wait()
+        except BaseException:
+            with uninterrupted():
+                submitted.stop(launch.launcher, jobs)
+                _tidy_up(launch)
+            raise
+
+
+@contextmanager
+def _watched(sweep: Sweep) -> Iterator[None]:
     """submitit's jobs print to log files, so their outcomes are shown here as they arrive."""
-    if not launch.submitit_folder or not launch.sweep.multirun:
-        yield
-        return
-    sweep, done = launch.sweep, threading.Event()
+    done = threading.Event()
     say(f"Submitting {counted(len(sweep.names), 'job')}. Their logs go to {sweep.folder}/.submitit")
 
     def watch() -> None:
@@ -101,31 +120,43 @@ def _tidy_up(launch: Launch) -> list[Store]:
 
 def _finish(launch: Launch) -> int:
     sweep, stores = launch.sweep, _tidy_up(launch)
-    outcomes = sweep.outcomes()
-    finished = [outcome for outcome in outcomes if outcome.state == "finished"]
+    jobs = sweep.jobs()
+    finished = [job.outcome for job in jobs if job.outcome.state == "finished"]
     problems = [outcome.tracking_problem for outcome in finished if outcome.tracking_problem]
     if sweep.multirun:
-        from effdim.report.build import build_report
-        from effdim.report.runs import from_folders
-
-        say(f"\n{len(finished)} of {counted(len(outcomes), 'job')} finished.")
-        for outcome in outcomes:
-            if outcome.state != "finished":
-                say(f"  {outcome.state}: {outcome.name}: {outcome.cause.splitlines()[0]}")
-        for warning in build_report(*from_folders([sweep.folder]), sweep.folder):
-            say(warning, "warning")
-        say(f"Report:  {sweep.folder / 'report.html'}")
-        for store in stores:
-            try:
-                log_report(store, sweep)
-            except EffdimError as error:
-                problems.append(str(error))
+        say(f"\n{len(finished)} of {counted(len(jobs), 'job')} finished.")
+        _show_failures([job.outcome for job in jobs])
+        _report(jobs, sweep)
     if finished:
         say(f"Results: {sweep.folder}")
-        if any(outcome.tracked for outcome in finished):
-            for store in stores:
-                say(store.directions(in_sweep(sweep.id)))
+    for store in stores:
+        try:
+            report = log_report(store, sweep) if sweep.multirun else None
+            if any(outcome.tracked for outcome in finished):
+                say(publish_view(store, sweep.id, report))
+        except EffdimError as error:
+            problems.append(str(error))
     if problems:
         upload = shlex.join(["python", "-m", "effdim.upload", str(sweep.folder)])
         say(f"{problems[0]}\nNo result is lost. Log them later with: {upload}", "warning")
-    return int(len(finished) < len(outcomes))
+    return 0 if len(finished) == len(jobs) else 1
+
+
+def _show_failures(outcomes: list[Outcome]) -> None:
+    by_cause = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.state != "finished":
+            by_cause[outcome.state, outcome.cause.partition("\n")[0]].append(outcome.name)
+    for (state, cause), (name, *others) in by_cause.items():
+        say(f"  {state}: {name}{f' and {len(others)} more' if others else ''}: {cause}")
+
+
+def _report(jobs: list[Job], sweep: Sweep) -> None:
+    from effdim.report.build import build_report
+    from effdim.report.runs import read_runs
+
+    with progress_bar(live=True) as progress:
+        warnings = build_report(*read_runs(jobs, progress), sweep.folder, progress)
+    for warning in warnings:
+        say(warning, "warning")
+    say(f"Report:  {sweep.folder / 'report.html'}")

@@ -13,17 +13,21 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from effdim.console.terminal import progress_bar, say
+from effdim.corpus.checking import mistake_in
 from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
 from effdim.ledger import Outcome, read_sweep
 from effdim.settings import Settings
 from effdim.signals import unwind_on_sigterm
+from effdim.sweep.handover import received
 from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import settings_of
 from effdim.sweep.secrets import scrub
-from effdim.sweep.workers import take_share
+from effdim.sweep.workers import JOBLIB, SERIAL, launcher_of, working
+from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
+from effdim.wording import size_text
 
 if TYPE_CHECKING:
     from effdim.result import Result
@@ -34,32 +38,39 @@ def run_job(config: DictConfig) -> None:
     unwind_on_sigterm()
     hydra = HydraConfig.get()
     multirun = hydra.mode == RunMode.MULTIRUN
-    sweep = read_sweep(Path(hydra.sweep.dir if multirun else hydra.run.dir))
+    handover = received(hydra)
+    sweep = read_sweep(Path(handover.sweep_folder))
     folder, number = Path(hydra.runtime.output_dir), int(hydra.job.num) if multirun else 0
-    launcher = hydra.launcher._target_.rpartition(".")[2] if multirun else "BasicLauncher"
+    launcher = launcher_of(hydra) if multirun else SERIAL
     outcome = Outcome(
         sweep.id, number, sweep.names[number], folder=os.path.relpath(folder, sweep.folder)
     )
     settings = settings_of(config)
     title = f"[{number + 1}/{len(sweep.names)}] {outcome.name}" if multirun else outcome.name
-    serial = launcher == "BasicLauncher"
+    serial = launcher == SERIAL
     if serial and multirun:
         say(f"\n{title}")
 
     result = None
     try:
         scrub(folder.glob(f"{hydra.output_subdir}/*.yaml"))
-        device = take_share(launcher, sweep.folder, len(sweep.names), settings.device)
-        if settings.model.device_map is None:
-            settings = replace(settings, device=device)
-        result = _measure(settings, folder, live=serial)
+        if mistake := mistake_in(settings.dataset):
+            raise EffdimError(mistake)
+        with working(
+            launcher, hydra.launcher, handover, len(sweep.names), settings.device
+        ) as device:
+            if settings.model.device_map is None:
+                settings = replace(settings, device=device)
+            result = _measure(settings, folder, live=serial)
         outcome.state = "finished"
     except Exception as error:
         outcome.state, outcome.cause = "failed", explain(error) or _fault(error)
     if result is None:
-        say(outcome.cause if serial else f"{title}: {outcome.cause}", "error")
+        earlier = [n + 1 for n in range(number) if sweep.outcome(n).cause == outcome.cause]
+        cause = f"As in job {earlier[0]}." if earlier else outcome.cause
+        say(cause if serial else f"{title}: {cause}", "error")
         gc.collect()
-    elif launcher == "JoblibLauncher":  # workers share the terminal, so they keep it short
+    elif launcher == JOBLIB:  # workers share the terminal, so they keep it short
         say(f"{title}: finished")
     else:
         from effdim.console.summary import show_result
@@ -74,12 +85,25 @@ def run_job(config: DictConfig) -> None:
 
 
 def _measure(settings: Settings, folder: Path, live: bool) -> "Result":
+    from effdim.measuring.plan import prepare
     from effdim.models.checkpoint import open_checkpoint
-    from effdim.study import run_study
+    from effdim.result import save
+    from effdim.study import measure_plan, network_of
 
+    checkpoint = open_checkpoint(settings.model)
     with progress_bar(live) as progress:
-        result = run_study(settings, open_checkpoint(settings.model), progress=progress)
-    result.save(folder)
+        plan = prepare(settings, checkpoint, progress=progress)
+    if plan.kept_bytes:
+        copies = [folder]
+        if settings.tracking.enabled and (
+            database := sqlite_file(resolve_uri(settings.tracking.uri))
+        ):
+            copies.append(database.parent)
+        say(f"Keeping {size_text(plan.kept_bytes)}, and a copy each in the cache and in MLflow")
+        plan.check_disk(copies)
+    with progress_bar(live) as progress:
+        result = measure_plan(plan, network_of(plan), progress)
+    save(result, folder, settings.cache.folder)
     return result
 
 

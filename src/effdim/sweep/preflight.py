@@ -1,28 +1,32 @@
 """What happens before the first job: every job's settings are checked, and the plan is written."""
 
+import os
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
-from hydra import compose
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from effdim.console.terminal import say
+from effdim.corpus.checking import mistake_in
 from effdim.credentials import redact
 from effdim.errors import EffdimError
 from effdim.ledger import Sweep
 from effdim.results.labels import run_names
 from effdim.settings import Settings, TrackingSettings
+from effdim.sweep.expansion import job_overrides, job_settings, raw_list
+from effdim.sweep.handover import Handover
 from effdim.sweep.mistakes import Refused, explain
-from effdim.sweep.schema import CONF, settings_of
-from effdim.tracking.store import StoreError, Unreachable, open_store
+from effdim.sweep.workers import LOCAL, SERIAL, launcher_of, lift_time_limit
+from effdim.tracking.health import Unreachable
+from effdim.tracking.store import open_store
+
+MANY_JOBS = 12  # from here on, checking them takes a moment
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Launch:
     sweep: Sweep
     stores: list[TrackingSettings]
     launcher: str  # its class
-    submitit_folder: str | None
+    scratch: str
 
 
 class Preflight(Callback):
@@ -57,27 +61,24 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
     hydra = config.hydra
     if hydra.job.chdir:
         raise EffdimError("hydra.job.chdir would break every relative path. Leave it off.")
-    overrides = _job_overrides(config) if multirun else [list(hydra.overrides.task)]
-    jobs = [_checked(config, each) for each in overrides]
-    if len(jobs) > 1:
-        _check_against_models(jobs)
+    overrides = job_overrides(config) if multirun else [raw_list(hydra.overrides.task)]
+    if len(overrides) > MANY_JOBS:
+        say(f"Checking {len(overrides):,} jobs")
+    jobs = job_settings(config, overrides)
+    _check_inputs(jobs)
     if repeats := len(jobs) - len({repr(job) for job in jobs}):
         say(
             f"{repeats} of the {len(jobs)} jobs repeat another: an override hides a swept value.",
             "warning",
         )
-
-    stores: list[TrackingSettings] = []
-    for job in jobs:
-        if job.tracking.enabled and job.tracking not in stores:
-            stores.append(job.tracking)
+    stores = list(
+        {repr(job.tracking): job.tracking for job in jobs if job.tracking.enabled}.values()
+    )
     for tracking in stores:
         try:
             open_store(tracking)
         except Unreachable as error:
             say(f"{error} The results will be on disk, to upload later.", "warning")
-        except StoreError as error:
-            raise EffdimError(str(error)) from None
 
     sweep = Sweep(
         folder=Path(hydra.sweep.dir if multirun else hydra.run.dir),
@@ -86,33 +87,27 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
         multirun=multirun,
         overrides=[[redact(word) for word in each] for each in overrides],
     )
-    sweep.save()
-    launcher = hydra.launcher._target_.rpartition(".")[2] if multirun else ""
-    return Launch(sweep, stores, launcher, OmegaConf.select(hydra, "launcher.submitit_folder"))
+    sweep.start()
+    launcher, scratch = launcher_of(hydra) if multirun else SERIAL, mkdtemp(prefix="effdim-")
+    if launcher == LOCAL:
+        lift_time_limit(hydra)
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    Handover(str(sweep.folder), scratch, os.getpid(), gpus).pass_on(config, multirun)
+    return Launch(sweep, stores, launcher, scratch)
 
 
-def _job_overrides(config: DictConfig) -> list[list[str]]:
-    """The jobs that Hydra is about to run, in its order."""
-    if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
-        raise EffdimError("effdim's jobs have no score to optimise. Use hydra/sweeper=basic.")
-    words = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
-    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    parsed = parser.parse_overrides([*words, *config.hydra.overrides.task])
-    return BasicSweeper.split_arguments(parsed, max_batch_size=None)[0]
+def _check_inputs(jobs: list[Settings]) -> None:
+    if extra := {path for job in jobs for path in job.metrics.extra}:
+        from effdim.measuring.extra import extra_metrics
 
-
-def _checked(master: DictConfig, overrides: list[str]) -> Settings:
-    hydra = master.hydra
-    job = compose(hydra.job.config_name, [*hydra.overrides.hydra, *overrides], True)
-    if job.hydra.sweeper.get("params") != hydra.sweeper.get("params"):
-        raise EffdimError(
-            f"preset={job.hydra.runtime.choices.preset} is a sweep itself, which a sweep over "
-            "presets would drop. Run it with a command of its own."
-        )
-    _check_shadowing(job.hydra.runtime)
-    settings = settings_of(OmegaConf.masked_copy(job, [str(key) for key in job if key != "hydra"]))
-    settings.check()
-    return settings
+        for path in extra:
+            extra_metrics([path])
+    # A mistake in only some of the texts fails their jobs alone.
+    datasets = {repr(job.dataset): job.dataset for job in jobs}
+    if all(mistakes := [mistake_in(dataset) for dataset in datasets.values()]):
+        raise EffdimError(mistakes[0])
+    if len(jobs) > 1:
+        _check_against_models(jobs)
 
 
 def _check_against_models(jobs: list[Settings]) -> None:
@@ -132,18 +127,3 @@ def _check_against_models(jobs: list[Settings]) -> None:
             continue  # a model that cannot be had fails only its own jobs
         for job in group:
             fitted_to_model(job, checkpoint)
-
-
-def _check_shadowing(runtime: DictConfig) -> None:
-    """Hydra prefers a built-in file to the user's own of the same name, and does not say so."""
-    folders = [Path(each.path) for each in runtime.config_sources if each.schema == "file"]
-    if not folders or folders[0] != CONF:
-        return
-    for group, choice in runtime.choices.items():
-        name = f"{group}/{choice}.yaml"
-        for folder in folders[1:]:
-            if folder != CONF and (CONF / name).exists() and (folder / name).exists():
-                raise EffdimError(
-                    f"{folder / name} has the name of a built-in config, which would be used "
-                    "instead. Rename your file."
-                )

@@ -19,5 +19,7 @@ def register_schema() -> None:
 
 def settings_of(config: DictConfig) -> Settings:
     # Merged afresh, so that a key added with `+` is refused instead of ignored.
-    values = OmegaConf.to_container(config, resolve=True)
-    return cast(Settings, OmegaConf.to_object(OmegaConf.merge(Settings, values)))
+    # Resolved only once, by `to_object`, so that an escaped \${…} stays as it is.
+    merged = OmegaConf.merge(Settings, OmegaConf.to_container(config, resolve=False))
+    OmegaConf.copy_cache(config, merged)
+    return cast(Settings, OmegaConf.to_object(merged))

@@ -1,31 +1,82 @@
 """Bringing runs back from MLflow, as the folders that they were."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from effdim.results.files import DATA_FILES
+from effdim.errors import EffdimError
+from effdim.ledger import Job, Outcome
+from effdim.messages import Progress, no_progress
+from effdim.results.files import KEPT_FILE, RECORD_FILE, data_files, read_record
 from effdim.settings import TrackingSettings
-from effdim.tracking.runs import CAUSE_TAG, RUNS
-from effdim.tracking.store import open_store
+from effdim.tracking.health import Unreachable, translated
+from effdim.tracking.runs import CAUSE_TAG, IDENTITY_TAG, RUNS
+from effdim.tracking.store import FORMAT_TAG, Store, open_store
+
+THREADS = 6
 
 
 def fetch_runs(
-    tracking: TrackingSettings, condition: str | None, scratch: Path
-) -> tuple[list[Path], list[tuple[str, str]]]:
-    """The finished runs' folders, and the name and cause of each other run."""
-    store = open_store(tracking, create=False)
-    folders, failures = [], []
-    for run in reversed(store.search(f"{RUNS} AND {condition}" if condition else RUNS)):
-        run_id, name = run.info.run_id, run.info.run_name
+    tracking: TrackingSettings,
+    condition: str | None,
+    scratch: Path,
+    with_kept: int = 0,
+    progress: Progress = no_progress,
+) -> list[Job]:
+    """Oldest first, and repeats once. Only the first `with_kept` runs bring their kept arrays."""
+    store, runs, jobs = open_store(tracking, writes=False), [], []
+    with store.reading(), ThreadPoolExecutor(THREADS) as pool:
+        for run in store.search(f"{RUNS} AND {condition}" if condition else RUNS):
+            runs.append(run)
+            progress("runs found", len(runs), None)
+        repeats: dict[str, list[Any]] = {}
+        for run in reversed(runs):
+            identity = run.data.tags.get(IDENTITY_TAG) if run.info.status == "FINISHED" else None
+            # Format 1 gave one identity to different runs, if they had no fingerprint.
+            is_sure = run.data.tags.get(FORMAT_TAG) != "1" and identity
+            repeats.setdefault(is_sure or run.info.run_id, []).append(run)
+        keeping = [key for key, (run, *_) in repeats.items() if _keeps(run)][:with_kept]
+        for job in pool.map(
+            lambda key: _fetched(store, repeats[key], scratch, key in keeping), repeats
+        ):
+            jobs.append(job)
+            progress("runs fetched", len(jobs), len(repeats))
+    return jobs
+
+
+def _keeps(run: Any) -> bool:
+    params = run.data.params
+    return params.get("keep.states", "0") != "0" or params.get("keep.components") == "true"
+
+
+def _fetched(store: Store, repeats: list[Any], scratch: Path, with_kept: bool) -> Job:
+    """The first of some identical runs that still has its files."""
+    for run in repeats:
+        folder, outcome = scratch / run.info.run_id, Outcome("", 0, run.info.run_name, "failed")
+        outcome.cause = run.data.tags.get(CAUSE_TAG, f"It is {run.info.status}.")
         if run.info.status != "FINISHED":
-            failures.append((name, run.data.tags.get(CAUSE_TAG, f"It is {run.info.status}.")))
             continue
-        with store.reading():
-            stored = {each.path for each in store.client.list_artifacts(run_id)}
-            if "run.json" not in stored:
-                failures.append((name, f"Its files are missing from {run.info.artifact_uri}."))
-                continue
-            folders.append(scratch / run_id)
-            folders[-1].mkdir()
-            for file in stored.intersection(DATA_FILES):
-                store.client.download_artifacts(run_id, file, str(folders[-1]))
-    return folders, failures
+        try:
+            _download(store, run, folder, with_kept)
+        except Unreachable:
+            raise
+        except EffdimError as error:
+            outcome.cause = (
+                f"Its files are missing from {run.info.artifact_uri} or unreadable. "
+                f"`effdim upload` restores them from the run's folder. ({error})"
+            )
+        else:
+            return Job(None, Outcome("", 0, run.info.run_name, "finished"), folder)
+    return Job(None, outcome, folder)
+
+
+def _download(store: Store, run: Any, folder: Path, with_kept: bool) -> None:
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    folder.mkdir()
+    with translated(store.uri):
+        artifacts = get_artifact_repository(store.artifacts_of(run), tracking_uri=store.uri)
+        artifacts.download_artifacts(RECORD_FILE, str(folder))
+        for name in data_files(read_record(folder)[1].settings):
+            if with_kept or name != KEPT_FILE:
+                artifacts.download_artifacts(name, str(folder))

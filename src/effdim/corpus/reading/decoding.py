@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from effdim.errors import EffdimError, first_line
 from effdim.messages import Warn
@@ -28,7 +28,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         # Without the name, xopen goes by the content, which a download may have unpacked.
         with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as nameless:
-            raw = io.BufferedReader(xopen(nameless, "rb", threads=0), CHUNK)  # type: ignore[type-var]
+            raw: Any = io.BufferedReader(cast(Any, xopen(nameless, "rb", threads=0)), CHUNK)
             for start, kind in _NOT_TEXT.items():
                 if raw.peek().startswith(start):
                     raise EffdimError(f"{path} is {kind}.")

@@ -51,7 +51,7 @@ def hub_files(address: Address) -> Iterator[Path]:
     """Each is downloaded only when those before it have been read."""
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    where = {"repo_type": "dataset", "revision": address.revision}
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": address.revision}
     names = [path := (address.path or "").rstrip("/")]
     with _hub_errors(address):
         if "*" in path or not Path(path).suffix:

@@ -28,7 +28,7 @@ class Components:
         return self.stacks.gather(self._solve)
 
     def _solve(self, stack: slice) -> dict[str, np.ndarray]:
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for view, halves, scales in self.split.take(stack):
             whole = reduce(merged, halves)
             spectrum, vectors = principal_axes(whole, self.split.eps)

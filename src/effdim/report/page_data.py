@@ -1,0 +1,140 @@
+"""The numbers that the page's script draws, at the precision that it shows."""
+
+import base64
+import gzip
+import json
+from typing import Any
+
+import numpy as np
+
+from effdim.comparing.difference import matched_layers
+from effdim.comparing.space import SHARED_COORDINATES
+from effdim.figures.colours import colours
+from effdim.geometry.metrics import COUNTS, THRESHOLD_METRICS
+from effdim.geometry.statistics import LEVEL, Summary
+from effdim.report import definitions
+from effdim.report.dimensions import CURVES, Dimension
+from effdim.report.pairs import Pair
+from effdim.report.runs import SLIDER, Run
+
+SPECTRA = 1400  # about as many layers' spectra as a page can carry in each view
+MIN_SPECTRA_PER_RUN = 6
+
+
+class _Pool:
+    """Runs that differ only in threshold or control share many series, which are stored once."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, int] = {}
+
+    def add(self, *lists: str) -> int:
+        return self.texts.setdefault(f"[{','.join(lists)}]", len(self.texts))
+
+    def add_summary(self, summary: Summary) -> int:
+        # One end of a count's interval may be clipped, which the page does again.
+        half = np.maximum(summary["high"] - summary["mean"], summary["mean"] - summary["low"])
+        return self.add(
+            _rounded(summary["mean"], 4), _rounded(half, 2), _p_values(summary["p_adjusted"])
+        )
+
+
+def packed_data(runs: list[Run], dims: list[Dimension], pairs: list[Pair]) -> str:
+    """Compressed for size. As base64, no text of a user's can end the script element either."""
+    pool, keys = _Pool(), dict.fromkeys(key[:2] for run in runs for key in run.series)
+    data = {
+        "runs": [_run(run, pool, max(MIN_SPECTRA_PER_RUN, SPECTRA // len(runs))) for run in runs],
+        "pairs": [_pair(pair, runs, dims, pool) for pair in pairs],
+        "dims": list(map(_dimension, dims)),
+        "series": list(pool.texts),
+        "thresholds": SLIDER,
+        "views": list(dict.fromkeys(view for view, _ in keys)),
+        "metrics": list(dict.fromkeys(metric for _, metric in keys)),
+        "meanings": {view: definitions.of_view(view) for view, _ in keys}
+        | {metric: definitions.of_metric(metric) for _, metric in keys},
+        "counts": COUNTS,
+        "thresholdMetrics": THRESHOLD_METRICS,
+        "level": LEVEL,
+        "palette": colours(24),
+        "sharedCoordinates": SHARED_COORDINATES,
+    }
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), 5, mtime=0)).decode()
+
+
+def _run(run: Run, pool: _Pool, spectra: int) -> dict[str, Any]:
+    blocks = len(run.layers) - 1 if run.layers.has_final_norm else len(run.layers)
+    spread = np.linspace(0, blocks - 1, min(blocks, spectra)).round().astype(int)
+    shown = [*spread.tolist(), *range(blocks, len(run.layers))]
+    return {
+        "layers": run.layers.numbers,
+        "names": run.layers.names,
+        "depths": run.layers.depths.round(4).tolist(),
+        "width": run.record.model.width,
+        "threshold": run.values["threshold"],
+        "settings": [f"{key} {run.values[key]}" for key in ("model", "dataset", "control")],
+        "series": {
+            f"{view}|{metric}|{at or ''}|{condition}": pool.add_summary(summary)
+            for (view, metric, at, condition), summary in run.series.items()
+        },
+        "spectra": {
+            view: {
+                "ranks": each.ranks,
+                "layers": {
+                    x: pool.add(_rounded(each.shares[x], 3), _rounded(each.cumulative[x], 4))
+                    for x in shown
+                },
+            }
+            for view, each in run.spectra.items()
+        },
+        "loss": run.record.training_loss,
+        "functional": _columns(run.functional),
+        "ablation": _columns(run.ablation),
+    }
+
+
+def _pair(pair: Pair, runs: list[Run], dims: list[Dimension], pool: _Pool) -> dict[str, Any]:
+    return {
+        "dim": [dim.key for dim in dims].index(pair.dim.key),
+        "caption": pair.caption,
+        "run": pair.run,
+        "baseline": pair.baseline,
+        "paired": pair.paired,
+        "places": matched_layers(runs[pair.run].layers, runs[pair.baseline].layers)[0],
+        "series": {"|".join(key): pool.add_summary(x) for key, x in pair.difference.items()},
+        "cautions": list(dict.fromkeys(pair.cautions)),
+    } | {name: _columns(table.round(4)) for name, table in pair.spaces.items()}
+
+
+def _dimension(dim: Dimension) -> dict[str, Any]:
+    captions = [dim.caption(at) for at in range(len(dim.labels))]
+    return {
+        "key": dim.key,
+        "title": dim.title,
+        "labels": dim.labels,
+        "names": captions if dim.followers else dim.labels,
+        "captions": captions,
+        "ranks": dim.ranks,
+        "ordered": dim.ordered,
+        "colours": list(dim.colours.values()),
+        "isCurve": dim.key in CURVES,
+    }
+
+
+def _columns(table: Any) -> dict[str, list[Any]] | None:
+    """With null for NaN, which JSON lacks."""
+    if table is None:
+        return None
+    return {name: [None if x != x else x for x in table[name].tolist()] for name in table}
+
+
+def _rounded(values: np.ndarray, digits: int) -> str:
+    """A JSON list. results.csv has every digit."""
+    text = ",".join([f"%.{digits}g"] * len(values)) % tuple(values.tolist())
+    if text.count("nan") == len(values):
+        return "[]"
+    return f"[{text.replace('-inf', 'nan').replace('inf', 'nan').replace('nan', 'null')}]"
+
+
+def _p_values(p: np.ndarray) -> str:
+    # Rounded down where they are significant, so that none crosses the level.
+    return _rounded(np.where((p < LEVEL) & (p > LEVEL - 0.001), LEVEL - 0.001, p), 2)

@@ -1,0 +1,105 @@
+"""Telling a store that is down from one that is misnamed, and giving up on it quickly."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+from effdim.credentials import redact
+from effdim.errors import EffdimError, first_line
+from effdim.tracking.addresses import DATABASES
+
+PROBE_SECONDS = 5
+RETRY_AFTER_SECONDS = 60
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+# MLflow's own defaults send telemetry, and wait minutes for a server that is down.
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
+    _TIMEOUT: "6",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    "PGCONNECT_TIMEOUT": str(PROBE_SECONDS),
+}
+_FROM_A_PROXY = (429, 502, 503, 504)
+# What the libraries' errors say, and what that means.
+_DOWN = {
+    r"database (table )?is locked": "cannot be written: another program has locked its database",
+    r"(too many|error code) (429|50[234])": "does not answer: it is down or overloaded",
+    r"Max retries exceeded|timed out|timeout|closed the connection": "stopped answering",
+    r"connection failed(?!.*FATAL)|Can't connect|resolve host|starting up": "does not answer",
+    r"Connection refused": "does not answer",
+}
+_REFUSED = {
+    r"authentication failed|no password supplied|Access denied": "refuses the user or password",
+    r"error code 40[13]|UNAUTHENTICATED|PERMISSION_DENIED": "refuses the user, password or token",
+    r"unsupported URI": "needs a plug-in of MLflow's, such as azureml-mlflow. Install it",
+}
+_down: dict[str, tuple[float, str]] = {}  # by URI: since when, and the message
+
+
+class StoreError(EffdimError):
+    """The store cannot be used as it is."""
+
+
+class Unreachable(StoreError):
+    """The store cannot be used for now."""
+
+
+def set_defaults() -> None:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+
+
+def patiently() -> AbstractContextManager[Any]:
+    """For a search or a large file, which take long on a healthy server too."""
+    is_ours = os.environ.get(_TIMEOUT) == _ENVIRONMENT[_TIMEOUT]
+    return patch.dict(os.environ, {_TIMEOUT: "120"}) if is_ours else nullcontext()
+
+
+def check_reachable(uri: str) -> None:
+    """One short try. After a failure, this process gives up on the store for a while."""
+    if uri in _down and time.monotonic() - _down[uri][0] < RETRY_AFTER_SECONDS:
+        raise Unreachable(_down[uri][1])
+    if uri.startswith("http"):
+        import requests
+
+        try:
+            status = requests.get(f"{uri.rstrip('/')}/health", timeout=PROBE_SECONDS).status_code
+        except requests.exceptions.SSLError:
+            return  # it is there, and MLflow has its own settings for certificates
+        except requests.RequestException:
+            raise _given_up(uri, "does not answer") from None
+        if status in _FROM_A_PROXY:
+            raise _given_up(uri, f"does not answer (HTTP {status})")
+    elif uri.startswith(DATABASES):
+        from sqlalchemy import NullPool, create_engine
+
+        with translated(uri):
+            create_engine(uri, poolclass=NullPool).connect().close()
+
+
+@contextmanager
+def translated(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except EffdimError:
+        raise
+    except Exception as error:  # MLflow passes on the errors of every library below it
+        for pattern, meaning in (_REFUSED | _DOWN).items():
+            if re.search(pattern, str(error), re.DOTALL):
+                if pattern in _DOWN:
+                    raise _given_up(uri, meaning) from None
+                raise StoreError(f"MLflow at {redact(uri)} {meaning}.") from None
+        cause = redact(first_line(error, limit=10_000))[:300]
+        raise StoreError(f"MLflow at {redact(uri)} failed: {cause}") from None
+
+
+def _given_up(uri: str, meaning: str) -> Unreachable:
+    _down[uri] = time.monotonic(), f"MLflow at {redact(uri)} {meaning}."
+    return Unreachable(_down[uri][1])

@@ -1,0 +1,68 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import effdim
+from effdim import EffdimError
+
+
+def top3(spectra):
+    spectra /= spectra.sum(-1, keepdims=True)  # in place, which must harm nothing
+    return spectra[:, :3].sum(-1)
+
+
+def effdim_(spectra):
+    return spectra
+
+
+def test_a_labs_metric_comes_from_cached_spectra(measure, tmp_path, no_weights):
+    plain = measure(cache_dir=tmp_path)
+    no_weights()
+    result, spectra = measure(cache_dir=tmp_path, extra=[top3]), plain.spectra["real/raw/0"]
+    np.testing.assert_allclose(result.samples["top3"][:5], spectra[:, :3].sum(1) / spectra.sum(1))
+    assert (
+        result.samples.iloc[:, :-1].equals(plain.samples)
+        and (result.spectra["real/raw/0"] == spectra).all()
+    )
+
+
+def test_an_edited_function_is_a_new_run_and_a_stored_one_needs_none(
+    command, model_folder, store, no_figures, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for rank in (1, 22):
+        # The function's own text stays the same.
+        Path("lab.py").write_text(
+            f"RANK = {rank}\ndef nth(spectra):\n    return spectra[:, RANK]\n"
+        )
+        assert (
+            command(
+                f"model.id={model_folder}", "metrics.extra=[lab.nth]", f"hydra.run.dir=r{rank}"
+            )[0]
+            == 0
+        )
+        del sys.modules["lab"]
+    Path("lab.py").unlink()
+    stored = effdim.load("r22")
+    assert stored.samples["nth"][0] == pytest.approx(stored.spectra["real/raw/0"][0, 22])
+    assert effdim.collect(experiment="effdim")["run"].nunique() == 2
+    code, output = command(f"model.id={model_folder}", "metrics.extra=[lab.nth]")
+    assert code == 1 and "Cannot import lab.nth" in output
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ([lambda spectra: 1], "needs a name"),
+        (["effdim.geometry.metrics.alpha"], "column called alpha already"),
+        ([effdim_], "one number a layer"),
+        (["math.sqrt"], "The metric sqrt failed: TypeError"),
+        (top3, "must be a list"),
+    ],
+)
+def test_mistakes(measure, extra, message):
+    with pytest.raises(EffdimError, match=message):
+        measure(extra=extra)

@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tiny
+from oracle import halves
+
+import effdim
+from effdim import EffdimError
+from effdim.geometry.twonn import twonn
+from effdim.measuring import room
+
+
+def test_halves_are_ordinary_metrics_and_a_further_threshold_is_cached(
+    measure, tmp_path, no_weights, no_figures
+):
+    options = {"halves": True, "pool": 6, "count": 6, "cache_dir": tmp_path}
+    measure(**options)
+    no_weights()
+    result = measure(threshold=0.7, **options)
+    first, second = tiny.windows(tiny.gpt2(), 6, 64)[:, 2, 1:].reshape(2, -1, 32)
+    expected = halves(first, second, 0.7)
+    row = result.samples.query("condition == 'real' and view == 'no_sinks' and layer == 2").iloc[0]
+    assert row.iloc[-3:].to_dict() == pytest.approx(expected, rel=1e-5)
+    gaps = result.profile.query("condition == 'gap' and metric == 'participation_ratio_unbiased'")
+    assert gaps[["low", "p_adjusted"]].notna().all(axis=None)
+
+
+def test_the_pool_that_a_warning_names_is_enough(measure):
+    with pytest.warns(UserWarning, match=r"126 tokens, .* about 320\. Use sample\.pool=6\."):
+        measure(halves=True, pool=2)
+    with pytest.warns(UserWarning, match=r"20 records, .* about 96\. Use sample\.pool=96\."):
+        measure(halves=True, pool=20, rows="mean", length=8, count=1)
+    assert not measure(halves=True, pool=6, threshold=0.5).record.warnings
+
+
+def test_intervals_on_a_count_stay_between_zero_and_the_width():
+    rng = np.random.default_rng(0)
+    wide, narrow = rng.standard_normal((2, 50, 8)) * [[[1] * 8], [[99] + [1] * 7]]
+    profile = effdim.from_states({"h": [wide, narrow]}, {"h": [narrow, wide]}).profile
+    counts = profile.query("metric == 'effdim'")
+    assert counts[["low", "high"]].values.tolist() == [[0, 8], [0, 8], [-8, 8]]
+
+
+@pytest.mark.parametrize("rows", ["last", "mean"])
+def test_twonn_on_one_row_a_window(measure, rows):
+    result = measure(
+        twonn=True, rows=rows, pool=60, length=8, count=1, views=["raw"], control="none"
+    )
+    states = tiny.windows(tiny.gpt2(), 60, 8)[:, 2]
+    expected = twonn(states[:, -1] if rows == "last" else states.mean(1))
+    assert result.samples["twonn"][2] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_pool_that_nothing_can_hold_is_refused_up_front(measure, monkeypatch, no_weights):
+    no_weights()
+    assert room.host_memory() > 10**8
+    monkeypatch.setattr(room, "host_memory", lambda: 50_000)
+    with pytest.raises(EffdimError, match=r"sample\.pool=4 and 2 views.*\nLower sample\.pool"):
+        measure(pool=4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("device", "memory"), [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)])
+def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder, device, memory):
+    """It refuses mixed devices, and float64 on MPS. With little memory, moments go to the host."""
+    script = f"""
+import sys, effdim, fake_gpu, pandas as pd
+from effdim.measuring import schedule
+from effdim.models import loading
+options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, keep_components=True,
+               ablation="project", layers=[1], views=["raw", "no_sinks.standardized"], threshold=0.7)
+cpu = effdim.measure({str(model_folder)!r}, **options)
+fake_gpu.patch({memory})
+loading.find_spec = lambda name: None  # safetensors would look for a real device
+stacks = schedule._stacks
+schedule._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
+with fake_gpu.Sim():
+    gpu = effdim.measure({str(model_folder)!r}, device={device!r}, **options)
+assert gpu.record.device.startswith({device!r})
+for name in ("samples", "ablation"):
+    pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
+"""
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", script], cwd=texts.parent, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split()[0] == str(device != "mps" and memory > 1e9)
