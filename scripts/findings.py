@@ -21,7 +21,8 @@ ROOT = Path(__file__).resolve().parents[1]
 ALICE = yaml.safe_load((ROOT / "conf/dataset/alice.yaml").read_text("utf-8"))
 SIZES = ("gpt2", "gpt2-medium", "gpt2-large")
 CORPUS_SAMPLES = {"gpt2": (6, 8), "gpt2-medium": (1, 12), "gpt2-large": (1, 14)}  # count, pool
-# Song and Zhong, from JiajunSong629/uncover-hidden-geometry: GPT-2's layers 0 to 12.
+# Song and Zhong, from JiajunSong629/uncover-hidden-geometry. As in transformers' own
+# list of GPT-2's states, the last comes after the final norm.
 STABLE_RANKS = "2.05 1.92 1.91 1.89 1.88 1.88 1.88 1.90 1.91 1.97 2.03 2.19 1.56"
 # Ethayarajh, from kawine/contextual. GPT-2's last is its final norm.
 COSINES = {
@@ -136,7 +137,7 @@ def stable_ranks(wikitext: Measure) -> None:
     """Of the means by position. The product of two halves' means cancels their noise."""
     run = wikitext(length=512, count=1, pool=120, views=["raw"], keep_states=120 * 128)
     rows, measured = run.rows().query("position > 0"), []
-    for layer in range(13):
+    for layer in [*range(12), 13]:
         states = pd.DataFrame(run.states(layer)).loc[rows.index]
         means = states.groupby([rows["window"] % 2, rows["position"]]).mean()
         first, second = ((means.loc[x] - means.loc[x].mean()).to_numpy(float) for x in (0, 1))

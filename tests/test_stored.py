@@ -59,7 +59,7 @@ def test_saving_harms_no_file_of_the_users(measure, tmp_path):
         path.write_text("mine")
     with pytest.warns(UserWarning, match="profile.png was not written by effdim"):
         measure(control="none", views=["raw"]).save(tmp_path)
-    with pytest.raises(EffdimError, match="ablation.csv was not written by effdim"):
+    with pytest.raises(EffdimError, match=r"ablation\.csv was not written by effdim"):
         measure(ablation="project", layers=[1]).save(tmp_path)
     assert [path.read_text() for path in mine] == ["mine"] * 3 and effdim.load(
         tmp_path

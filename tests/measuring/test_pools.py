@@ -69,8 +69,8 @@ def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder, device, mem
 import sys, effdim, fake_gpu, pandas as pd
 from effdim.measuring import schedule
 from effdim.models import loading
-options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, keep_components=True,
-               ablation="project", layers=[1], views=["raw", "no_sinks.standardized"], threshold=0.7)
+options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
+    keep_components=True, ablation="project", layers=[1], views=["raw", "no_sinks.standardized"])
 cpu = effdim.measure({str(model_folder)!r}, **options)
 fake_gpu.patch({memory})
 loading.find_spec = lambda name: None  # safetensors would look for a real device

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from servers import finish, start, wait_until
@@ -13,7 +12,8 @@ PROGRAMS = {
     "sbatch": """
 if [ -z "$HOLD" ]; then
   (while [ ! -e noticed ]; do sleep 0.2; done
-   SLURM_JOB_ID=78 SLURM_ARRAY_JOB_ID=77 SLURM_ARRAY_TASK_ID=1 SLURM_NTASKS=1 SLURM_PROCID=0 bash "$1"
+   export SLURM_JOB_ID=78 SLURM_ARRAY_JOB_ID=77 SLURM_ARRAY_TASK_ID=1
+   export SLURM_NTASKS=1 SLURM_PROCID=0; bash "$1"
   ) >task.log 2>&1 &
 fi
 touch submitted; echo Submitted batch job 77""",
@@ -23,7 +23,8 @@ exec "$@"''',
     "sacct": """
 echo "JobID|State|NodeList"
 if [ -n "$HOLD" ]; then echo "77_0|RUNNING|n"; else echo "77_0|OUT_OF_MEMORY|n"; fi
-echo "77_1|RUNNING|n"""",
+echo "77_1|RUNNING|n"
+""",
     "scancel": 'echo "$@" >> cancelled',
 }
 
@@ -35,7 +36,13 @@ def sweep(folder, model_folder, **environment):
         (folder / "bin" / name).chmod(0o755)
     (folder / "shared/55_0").mkdir(parents=True)
     (folder / "shared/55_0/55_0_submitted.pkl").touch()  # another sweep's
-    arguments = ["-m", f"model.id={model_folder}", "seed=0,1", "views=[raw]", "hydra/launcher=slurm"]
+    arguments = [
+        "-m",
+        f"model.id={model_folder}",
+        "seed=0,1",
+        "views=[raw]",
+        "hydra/launcher=slurm",
+    ]
     arguments += ["hydra.launcher.submitit_folder=shared/%j", "tracking.enabled=false"]
     path = f"{folder / 'bin'}:{os.environ['PATH']}"
     return start(folder, *arguments, env=os.environ | environment | {"PATH": path})

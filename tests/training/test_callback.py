@@ -13,6 +13,7 @@ from training.train import MEASURED, train
 
 import effdim
 from effdim import EffdimError
+import re, shlex
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 FROM_THE_COMMAND = (
@@ -140,7 +141,7 @@ def test_the_text_is_read_and_the_model_traced_once(tmp_path, model_folder, monk
 
 
 def test_mistakes_and_sharded_weights_are_refused_at_the_start(tmp_path, model_folder, monkeypatch):
-    with pytest.raises(EffdimError, match="Did you mean 0.95"):
+    with pytest.raises(EffdimError, match=r"Did you mean 0\.95"):
         effdim.Callback(tiny.PROSE, threshold=95)
     monkeypatch.setattr(torch.nn.Parameter, "ds_id", 0, raising=False)  # DeepSpeed's mark
     with pytest.raises(EffdimError, match="sharded"):
@@ -153,7 +154,8 @@ def test_a_forked_worker_can_measure_after_its_parent(tmp_path):
     script = f"""
 import multiprocessing, effdim
 def counts(step):
-    return effdim.measure({str(folder)!r}, source="bundled:prose", step=step).samples["effdim"].tolist()
+    result = effdim.measure({str(folder)!r}, source="bundled:prose", step=step)
+    return result.samples["effdim"].tolist()
 here = counts(0)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.map_async(counts, [1]).get(100) == [here]
@@ -161,3 +163,16 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
     )
+
+
+def test_the_manuals_examples_run(command):
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    tiny.save("base")
+    ids = torch.tensor(tiny.prose_ids()[:512]).view(32, 16)
+    names = {"rows": [{"input_ids": each, "labels": each} for each in ids], "__name__": "example"}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        else:
+            assert command(*shlex.split(code)[1:], "tracking.enabled=false")[0] == 0
+    assert "Compared 6 runs" in command("report", "ft", "steps", "ours")[1]

@@ -1,0 +1,185 @@
+"""Whole commands, as a user waits for them."""
+
+import argparse
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+from benchmarks.timing import peak_memory, race
+
+import effdim
+from effdim.corpus.settings import BUNDLED
+
+README_SWEEP = ("-m", "model=gpt2,distilgpt2", "threshold=0.95,0.99")
+
+
+def sweep(options: argparse.Namespace, scratch: Path) -> bool:
+    """The README's sweep, from nothing and repeated, against its 32 stock forward passes."""
+    import torch
+    from transformers import AutoModel
+
+    passes = 0.0
+    for name in ("openai-community/gpt2", "distilbert/distilgpt2"):
+        model, ids = AutoModel.from_pretrained(name), torch.randint(50_000, (17, 1, 1024))
+        with torch.no_grad():
+            model(ids[0], use_cache=False)
+            start = time.perf_counter()
+            for each in ids[1:]:
+                model(each, use_cache=False)
+            passes += time.perf_counter() - start
+    print(f"forward passes: {passes:.1f} s")
+    for name in ("from nothing", "repeated"):
+        seconds = _timed(scratch, *README_SWEEP)[0]
+        print(f"{name}: {seconds:.1f} s, {seconds / passes:.2f} times the passes")
+
+    start = time.perf_counter()
+    with _started(scratch, "-m", "seed=range(200)") as process:
+        for line in process.stdout:
+            print(f"200 jobs, after {time.perf_counter() - start:.1f} s: {line.strip()}")
+            if line.startswith("[1/200]"):
+                process.terminate()
+                break
+    return True
+
+
+def report(options: argparse.Namespace, scratch: Path) -> bool:
+    """A job's figures, and reports on more and more runs of GPT-2's size."""
+    result = effdim.measure(options.model, source="bundled:prose")
+    result.save(scratch / "first")
+    race({"effdim": lambda: result.save(scratch / "first")}, options.repeats)
+    for count in (100, 200):
+        _copies(result, scratch / f"runs{count}", count)
+        seconds, peak = _timed(scratch, "report", f"runs{count}", "--output", f"report{count}")
+        size = (scratch / f"report{count}/report.html").stat().st_size / 1e6
+        print(f"a report on {count} runs: {seconds:.1f} s, {peak:.2f} GB, a page of {size:.1f} MB")
+    return True
+
+
+def server(options: argparse.Namespace, scratch: Path) -> bool:
+    """A report on 1,000 runs of a small model from an MLflow server. A fifth are repeats."""
+    from effdim.ledger import Outcome
+    from effdim.settings import TrackingSettings
+    from effdim.tracking.runs import log_result
+    from effdim.tracking.store import open_store
+
+    states = {f"h{n}": np.random.default_rng(n).standard_normal((6, 40, 16)) for n in range(4)}
+    _copies(effdim.from_states(states, threshold=0.5), scratch / "runs", 800)
+    uri = f"sqlite:///{scratch}/mlflow.db"
+    store = open_store(TrackingSettings(uri))
+    for number in range(1000):
+        folder = scratch / f"runs/{number % 800}"
+        log_result(store, effdim.load(folder), folder, Outcome("", number, ""), reuse=False)
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--backend-store-uri",
+        uri,
+        "--workers",
+        "1",
+    ]
+    quiet = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    running = psutil.Popen(
+        [*command, "--host", "127.0.0.1", "--port", str(port)],
+        cwd=scratch,
+        env=quiet,
+        stderr=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+    )
+    try:
+        for _ in range(120):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(1)
+        address = ("--uri", f"http://127.0.0.1:{port}")
+        seconds, peak = _timed(
+            scratch, "report", "--experiment", "effdim", *address, "--output", "r", show=True
+        )
+    finally:
+        for process in [*running.children(recursive=True), running]:
+            process.kill()
+    print(
+        f"{seconds:.0f} s, {peak:.2f} GB, {len(list(scratch.glob('r/figures/*')))} files of figures"
+    )
+    return True
+
+
+def compare(options: argparse.Namespace, scratch: Path) -> bool:
+    """Two runs of GPT-2 XL's shape with 2,048 kept rows."""
+    rng = np.random.default_rng(0)
+    for name in "ab":
+        states = {f"h{n}": rng.standard_normal((8, 256, 1600), np.float32) for n in range(50)}
+        effdim.from_states(states, inputs="same", keep_states=2048).save(scratch / name)
+    seconds, peak = _timed(scratch, program=("-c", "import effdim; effdim.compare('a', 'b')"))
+    print(f"effdim.compare: {seconds:.0f} s, {peak:.2f} GB")
+    return True
+
+
+def draw(options: argparse.Namespace, scratch: Path) -> bool:
+    """64 random windows from a small text and from 1 GB, up to the forward pass."""
+    prose = BUNDLED["bundled:prose"].read_bytes()
+    script = (
+        "import sys, time; from effdim.api import plan_for; "
+        "settings = dict(source=sys.argv[1], draw='random', count=64); "
+        f"plan = plan_for({options.model!r}, None, None, settings); "
+        "print(f'drawn in {plan.seconds:.1f} s')"
+    )
+    for name, size in [("small.txt", 4e5), ("large.txt", 1e9)]:
+        with (scratch / name).open("wb") as file:
+            file.writelines([prose] * int(size / len(prose)))
+        start = time.perf_counter()
+        with (scratch / name).open(encoding="utf-8") as file:
+            while file.read(1 << 16):
+                pass
+        print(f"{name}: read once in {time.perf_counter() - start:.1f} s")
+        print(f"peak memory {_timed(scratch, name, program=('-c', script), show=True)[1]:.2f} GB")
+    return True
+
+
+def _copies(result: effdim.Result, folder: Path, count: int) -> None:
+    """Runs that differ in threshold and offset, each with numbers of its own."""
+    from effdim.results.files import write_data
+    from effdim.storage.atomic import write_json
+
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        settings = result.info["settings"] | {"threshold": 0.8 + number % 10 / 100}
+        settings["sample"] = settings["sample"] | {"offset": number // 10}
+        info = result.info | {"identity": uuid.uuid4().hex, "settings": settings}
+        samples = result.samples.assign(top1_share=rng.uniform(size=len(result.samples)))
+        write_data(replace(result, info=info, samples=samples), folder / str(number))
+        write_json(folder / f"{number}/run.json", info)
+
+
+def _started(
+    folder: Path, *arguments: str, program: tuple[str, ...] = ("-m", "effdim.run")
+) -> psutil.Popen:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return psutil.Popen([sys.executable, *program, *arguments], cwd=folder, **streams)
+
+
+def _timed(
+    folder: Path, *arguments: str, show: bool = False, **how: tuple[str, ...]
+) -> tuple[float, float]:
+    """Seconds, and the peak memory in GB."""
+    start, peaks = time.perf_counter(), []
+    with _started(folder, *arguments, **how) as process:
+        with peak_memory(peaks, process):
+            output = process.stdout.read()
+        if process.wait() or show:
+            print(output, end="")
+        if process.wait():
+            sys.exit("The command failed.")
+    return time.perf_counter() - start, peaks[0] / 1e9

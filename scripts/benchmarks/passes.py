@@ -1,0 +1,167 @@
+"""A run beside the forward pass. It needs neither Hydra nor MLflow."""
+
+import argparse
+import platform
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from benchmarks.timing import race
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from effdim.api import plan_for
+from effdim.corpus.settings import BUNDLED
+from effdim.measuring.plan import Plan, prepare
+from effdim.models.device import precision_set, resolve_device
+from effdim.models.quiet import quiet
+from effdim.study import measure_plan, network_of
+
+SHAPES = {
+    "tiny": (2, 64, 2),
+    "gpt2": (12, 768, 12),
+    "gpt2-medium": (24, 1024, 16),
+    "gpt2-large": (36, 1280, 20),
+    "gpt2-xl": (48, 1600, 25),
+}  # blocks, width, heads
+VOCABULARY = 50_257
+
+
+@torch.no_grad()
+def windows(options: argparse.Namespace, scratch: Path) -> bool:
+    """Seconds a window. The weights are loaded beforehand, and there is no cache."""
+    name, needed = options.model, options.count * options.pool
+    text = BUNDLED["bundled:prose"].read_text("utf-8") * (needed // 8 + 1)
+    if options.shape:
+        if not ((name := scratch) / "config.json").exists():
+            save_random_checkpoint(options.shape, scratch)
+        ids = np.random.default_rng(0).zipf(1.2, needed * options.length) % VOCABULARY
+        text = " ".join(f"w{each}" for each in ids)  # skewed like real text, so that tokens repeat
+    plan, run = _planned(options, name, [text], count=options.count, pool=options.pool)
+    ids = torch.tensor(np.stack([window.ids for window in plan.conditions[0].windows]))
+    methods = {}
+    if options.baselines:
+        model = _stock(name, options)
+        known = baseline_methods(model, ids.to(model.device))
+        methods = {each: known[each] for each in options.baselines}
+        if options.pool > 1 and find_spec("representation_geometry"):
+            methods["peer"] = lambda: _peer(model, ids)
+    with quiet(), precision_set(tf32=False):
+        outputs = race(methods | {"effdim": run}, options.repeats, len(ids))
+    timings = outputs["effdim"].record.timings
+    print("effdim by stage:", ", ".join(f"{x} {y / len(ids):.3f}" for x, y in timings.items()))
+    return counts_agree(outputs, options)
+
+
+@torch.no_grad()
+def sentences(options: argparse.Namespace, scratch: Path) -> bool:
+    """2,000 short records with `rows=mean`, against padded batches, sorted by length."""
+    words, rng = BUNDLED["bundled:prose"].read_text("utf-8").split(), np.random.default_rng(0)
+    records = [" ".join(words[at : at + rng.integers(8, 20)]) for at in range(0, 6000, 3)]
+    plan, run = _planned(
+        options, options.model, records, count=1, pool=2000, pack=False, rows="mean"
+    )
+    model = _stock(options.model, options).base_model
+    ordered = sorted((torch.from_numpy(each.ids) for each in plan.conditions[0].windows), key=len)
+
+    def floor() -> None:
+        for at in range(0, len(ordered), 64):
+            ids = torch.nn.utils.rnn.pad_sequence(ordered[at : at + 64], True, -1).to(model.device)
+            model(ids.clamp(0), attention_mask=ids >= 0, use_cache=False).last_hidden_state.cpu()
+
+    race({"floor": floor, "effdim": run}, options.repeats)
+    return True
+
+
+def _planned(
+    options: argparse.Namespace, name: Any, text: list[str], **more: Any
+) -> tuple[Plan, Callable[[], Any]]:
+    settings = {key: getattr(options, key) for key in ("views", "length", "device", "tf32")}
+    plan = plan_for(name, text, None, settings | more | {"control": "none"})
+    network = network_of(plan)
+    network().forward(
+        torch.from_numpy(plan.conditions[0].windows[0].ids)[None].to(network().device)
+    )
+    device = network().device
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    print(
+        f"{options.shape or name}, {hardware}, {torch.get_num_threads()} threads, torch "
+        f"{torch.__version__}; views {','.join(options.views)}; median of {options.repeats}"
+    )
+    records = [[each] for each in text]
+    return plan, lambda: measure_plan(prepare(plan.settings, plan.checkpoint, records), network)
+
+
+def _stock(name: Any, options: argparse.Namespace) -> Any:
+    with quiet():
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model.to(resolve_device(options.device))
+    model.base_model(
+        torch.zeros((1, options.length), dtype=torch.long, device=model.device)
+    )  # warms up
+    return model
+
+
+def _peer(model: Any, ids: torch.Tensor) -> Any:
+    from representation_geometry import analyze_model
+
+    batches = [{"input_ids": each} for each in ids.split(1)]
+    return analyze_model(
+        model=model.base_model, dataloader=batches, max_tokens=None, sample_limit=0
+    )
+
+
+def save_random_checkpoint(shape: str, folder: Path) -> None:
+    blocks, width, heads = SHAPES[shape]
+    config = transformers.GPT2Config(n_layer=blocks, n_embd=width, n_head=heads)
+    torch.manual_seed(0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    # A word for each id, so that the text decides the windows exactly.
+    words = Tokenizer(models.WordLevel({f"w{id}": id for id in range(VOCABULARY)}, "w0"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+
+
+def count_of(singular_values: Any) -> int:
+    variance = np.asarray(singular_values, np.float64) ** 2
+    return int(np.argmax(variance.cumsum() / variance.sum() >= 0.95)) + 1
+
+
+def baseline_methods(model: Any, windows: torch.Tensor) -> dict[str, Callable[[], Any]]:
+    def by_svd(solve: Callable[[torch.Tensor], Any]) -> list[list[int]]:
+        passes = (model(ids[None], output_hidden_states=True).hidden_states for ids in windows)
+        return [[count_of(solve(state[0])) for state in states] for states in passes]
+
+    def article(state: torch.Tensor) -> np.ndarray:
+        matrix = state.cpu().numpy()
+        return np.linalg.svd(matrix - matrix.mean(0))[1]
+
+    def floor() -> None:
+        for batch in windows.split(8 if windows.is_cuda else 1):
+            model.base_model(batch, use_cache=False).last_hidden_state[
+                0, 0
+            ].cpu()  # waits for a GPU
+
+    return {
+        "article": lambda: by_svd(article),
+        "svdvals": lambda: by_svd(lambda state: torch.linalg.svdvals(state - state.mean(0)).cpu()),
+        "floor": floor,
+    }
+
+
+def counts_agree(outputs: dict[str, Any], options: argparse.Namespace) -> bool:
+    agree = True
+    for name in {"article", "svdvals"} & set(outputs):
+        ours = outputs["effdim"].samples.query("view == 'raw'")["effdim"].to_numpy()
+        # transformers reports the final norm in place of the last block.
+        ours = np.delete(ours.reshape(options.count, -1), -2, axis=1)
+        apart = np.abs(ours - np.array(outputs[name]))
+        print(
+            f"counts against {name}: {(apart == 0).sum()} of {apart.size} equal, "
+            f"at most {apart.max()} apart"
+        )
+        agree &= apart.max() <= 1  # the baselines solve in float32
+    return agree

@@ -1,0 +1,48 @@
+"""Clocks and gauges."""
+
+import statistics
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+
+@contextmanager
+def peak_memory(peaks: list[int], process: psutil.Process | None = None) -> Iterator[None]:
+    """Appends the process's highest resident memory during the block."""
+    process, done, highest = process or psutil.Process(), threading.Event(), [0]
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            with suppress(psutil.NoSuchProcess):
+                highest[0] = max(highest[0], process.memory_info().rss)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        peaks.append(highest[0])
+
+
+def race(methods: dict[str, Callable[[], Any]], repeats: int, units: int = 1) -> dict[str, Any]:
+    """Prints each method's seconds a unit beside effdim's, and returns their last outputs."""
+    seconds, peaks, outputs = defaultdict(list), defaultdict(list), {}
+    for _ in range(repeats):  # interleaved, so that drift touches all alike
+        for name, method in methods.items():
+            with peak_memory(peaks[name]):
+                start = time.perf_counter()
+                outputs[name] = method()
+                seconds[name].append((time.perf_counter() - start) / units)
+    print(f"{'':<8}{'seconds':>10}{'range':>16}{'effdim/this':>13}{'peak GB':>9}")
+    for name, times in seconds.items():
+        median, spread = statistics.median(times), f"{min(times):.3f}–{max(times):.3f}"
+        ratio = statistics.median(seconds["effdim"]) / median
+        print(f"{name:<8}{median:>10.3f}{spread:>16}{ratio:>13.2f}{max(peaks[name]) / 1e9:>9.2f}")
+    return outputs
