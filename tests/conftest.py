@@ -8,6 +8,7 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import logging
 import shutil
 
 import pytest
@@ -47,6 +48,7 @@ def command(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     environment = dict(os.environ)
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))  # Hydra may add one
 
     def call(*arguments, module="effdim.run"):
         monkeypatch.setattr(sys, "argv", ["effdim", *map(str, arguments)])

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
@@ -35,8 +36,12 @@ def lab(tmp_path):
         database.executescript(lzma.decompress((STORED / "mlflow.sql.xz").read_bytes()).decode())
 
 
-def assert_same_table(new, old):
+def assert_same_table(new, old, clipped=False):
     old = pd.read_csv(STORED / "outputs" / old)
+    if clipped and "metric" in old:  # its intervals on a count could pass 0 and the width
+        counts, least = old["metric"] == "effdim", np.where(old["condition"] == "gap", -8, 0)
+        for end in ("low", "high"):
+            old.loc[counts, end] = old[end].clip(least, 8)
     pd.testing.assert_frame_equal(pd.read_csv(new)[list(old)], old, rtol=1e-4, atol=1e-5)
 
 
@@ -47,7 +52,7 @@ def test_its_commands_give_the_same_tables(command):
     ]
     assert len(tables) == 12
     for table in tables:
-        assert_same_table(table, table)
+        assert_same_table(table, table, clipped=True)
 
 
 def test_its_runs_open_whole(tmp_path):

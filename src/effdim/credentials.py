@@ -8,7 +8,7 @@ MASK = "***"
 # A database's password may hold a slash. In a web address, a slash ends the host.
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s:]+:(?!\d+/)(?:(?!://)\S)+|[^/\s]+)(?=@)")
 _QUERY_SECRET = re.compile(
-    r"([?&][\w.-]*(?:password|passwd|pwd|secret|token|key|signature|sig|credential|auth)=)"
+    r"([?&](?!viewStateShareKey=)[\w.-]*(?:password|passwd|pwd|secret|token|key|signature|sig|credential|auth)=)"
     r"([^&\s'\"]+)",
     re.IGNORECASE,
 )

@@ -61,29 +61,28 @@ def test_other_texts_are_unpaired_and_can_be_adjusted(measure):
     a, b = measure(count=12), measure(source="bundled:code", count=12)
     with pytest.warns(UserWarning, match="differ in distinct tokens"):
         assert not effdim.compare(a, b).paired
-    rows = effdim.compare(a, b, adjust="distinct_tokens").difference
+    with pytest.warns(UserWarning, match="hardly overlap"):
+        rows = effdim.compare(a, b, adjust="distinct_tokens").difference
     covariate = np.hstack([real(each, 1, "distinct_tokens") for each in (a, b)])
     design = np.column_stack([np.arange(24) < 12, np.ones(24), covariate])
     expected = np.linalg.lstsq(design, np.hstack([real(a, 1), real(b, 1)]))[0][0]
     assert rows.query("view == 'raw' and metric == 'top1_share'")["mean"].iloc[1] == pytest.approx(
         expected
     )
-    few = measure([np.random.default_rng(0).integers(10, 30, 999).tolist()], count=12)
-    with pytest.warns(UserWarning, match="hardly overlap"):
-        effdim.compare(a, few, adjust="distinct_tokens")
+    assert not effdim.compare(a, measure(count=12, offset=5000), adjust="distinct_tokens").warnings
 
 
 def test_runs_that_are_hard_to_compare(measure):
     a = measure(count=6)
     for settings, message in [
-        ({"length": 60}, "window length"),
+        ({"length": 63}, "window length"),
         ({"views": ["raw"]}, "no_sinks, which is left out"),
     ]:
         with pytest.warns(UserWarning, match=message):
             effdim.compare(a, measure(count=6, **settings))
     with pytest.warns(UserWarning, match="sample.pool|distinct tokens") as said:
         effdim.compare(a, measure(count=6, pool=2))
-    assert "sample.pool (1 and 2)" in str(said[0].message)
+    assert "sample.pool (1 and 2)" in " ".join(str(each.message) for each in said)
     with pytest.warns(UserWarning, match="both are counted at a's"):
         assert not effdim.compare(a, measure(count=6, threshold=0.5)).difference["mean"].any()
     with pytest.raises(EffdimError, match="no view in common"):

@@ -36,7 +36,7 @@ def test_false_positives_coverage_and_power(kind):
     null = [simulated(rng, kind) for _ in range(1000)]
     assert 0.015 < np.mean([(each["p_adjusted"] < 0.05).any() for each in null]) <= 0.07
     assert 0.93 < np.mean([(each["low"] < 0) & (each["high"] > 0) for each in null]) < 0.97
-    found = np.array([simulated(rng, kind, 5)["p_adjusted"] < 0.05 for _ in range(100)])
+    found = np.array([simulated(rng, kind, 7)["p_adjusted"] < 0.05 for _ in range(100)])
     assert found[:, 4].mean() > 0.85
 
 

@@ -200,6 +200,7 @@ def test_a_named_field_and_encoding(tmp_path):
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
         ("a.txt", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
         ("a.txt.xz", lzma.compress(PACKED.encode())[:-30], {}, "damaged xz"),
+        ("a.json", json.dumps(["Half \ud83d of it"]), {}, "half of a surrogate pair"),
         ("a.jsonl", "[" * 50_000, {}, "nested too deeply"),
         ("a.json", '{"a":' * 50_000 + "1" + "}" * 50_000, {}, "nested too deeply"),
         ("a.txt.gz", gzip.compress(b" " * 3_000_000), {}, "blanks"),
@@ -217,7 +218,7 @@ def test_what_cannot_be_read_for_sure_is_refused(tmp_path, name, content, settin
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
 def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("effdim.corpus.reading.decoding.MAX_RECORD", 100_000)
+    monkeypatch.setattr("effdim.corpus.reading.limits.MAX_RECORD", 100_000)
     with pytest.raises(EffdimError, match="record of over 100,000"):
         read(written(tmp_path, name, json.dumps({"text": "x" * 500_000})))
 

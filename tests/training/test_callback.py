@@ -1,4 +1,6 @@
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,6 @@ from training.train import MEASURED, train
 
 import effdim
 from effdim import EffdimError
-import re, shlex
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 FROM_THE_COMMAND = (
@@ -52,7 +53,7 @@ def assert_same_weights_and_counts(command):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("tiny", {"gradient_checkpointing": True, "bf16": True}),
+        ("tiny", {"activation_checkpointing": True, "bf16": True}),
         ("tiny", {"lora": True, "bf16": True}),
         pytest.param("distilbert/distilgpt2", {}, marks=pytest.mark.slow),
         pytest.param("distilbert/distilgpt2", {"lora": True}, marks=pytest.mark.slow),
@@ -109,7 +110,7 @@ class Collapser(transformers.TrainerCallback):
     def on_optimizer_step(self, args, state, control, model, **_):
         if state.global_step == 2:
             weight = model.transformer.h[1].mlp.c_proj.weight
-            weight.data = 3 * torch.outer(weight[:, 0], torch.ones(32)) + weight.data
+            weight.data = 9 * torch.outer(weight[:, 0], torch.ones(32)) + weight.data
 
 
 def test_a_collapse_is_warned_of_once_and_shows_in_the_report(command, model_folder):

@@ -17,7 +17,7 @@ def scree_figure(run: RunData) -> Figure:
     layer = run.settings.figures.layer
     is_default = layer == FigureSettings().layer  # which means a block, never the final norm
     if layer not in layers or is_default:
-        layer = max(layers[0], min(layer, run.layers.blocks))
+        layer = max(layers[0], min(layer, run.layers.blocks, layers[-1]))
     name = run.layers.names[layers.index(layer)]
     figure, grid = panels(len(views), 2, heading(run.record))
     for view, (scree, cumulative) in zip(views, grid, strict=True):

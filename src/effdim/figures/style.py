@@ -59,13 +59,19 @@ def panels(
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelleft=True, labelbottom=True)
+        axes.locator_params(nbins=5)
+        # With no place of its own, a label has every tick's text measured once more.
+        axes.xaxis.set_label_coords(0.5, -0.3 / PANEL[1])
+        axes.yaxis.set_label_coords((0.25 - left) / panel, 0.5)
     return figure, grid
 
 
 def colour_bar(mappable: Any, axes: Axes, label: str, **options: Any) -> Any:
     """Beside a panel that was given `right=BAR`."""
     place = axes.inset_axes((1.03, 0, 0.035, 1))
-    return axes.figure.colorbar(mappable, cax=place, label=label, **options)
+    bar = axes.figure.colorbar(mappable, cax=place, label=label, **options)
+    place.set_title("", y=1)
+    return bar
 
 
 def view_panels(views: list[str], title: str, **room: float) -> tuple[Figure, dict[str, Axes]]:
@@ -95,11 +101,13 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
         axes.vlines(x[alone], low[alone], high[alone], color=style["color"], alpha=0.4, linewidth=3)
     if detach_last:
         style |= {"label": None, "markerfacecolor": "none", "markersize": 5}
-        axes.errorbar(x[end:], mean[end:], yerr=[(mean - low)[end:], (high - mean)[end:]], **style)
+        axes.errorbar(
+            x[end:], mean[end:], yerr=np.stack([mean - low, high - mean])[:, end:], **style
+        )
 
 
 def whole_numbers(axis: Any) -> None:
-    axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def finish_panel(axes: Axes, title: str, x: str, y: str) -> None:

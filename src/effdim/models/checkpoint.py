@@ -174,7 +174,9 @@ def _passed_over(config: Any, location: Location) -> Iterator[str]:
                 f"The checkpoint comes with its own code, but the stock {config.model_type} class "
                 "is measured. If they differ, read the code and add model.trust_remote_code=true."
             )
-    elif (saved := next(iter(config.architectures or []), None)) and saved not in dir(transformers):
+    elif (
+        saved := next(iter(config.architectures or []), None)
+    ) and saved not in transformers.__all__:
         yield (
             f"The checkpoint was saved as {saved}, whose code it lacks, so the stock "
             f"{config.model_type} class is measured. If they differ, pass the loaded model."

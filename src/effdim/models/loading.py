@@ -56,7 +56,7 @@ def classes_to_try(checkpoint: Checkpoint, head: bool) -> list[Any]:
         ]
     else:
         names = ["AutoModel", saved]
-    return [getattr(transformers, x) for x in names if x in dir(transformers)] or [
+    return [getattr(transformers, x) for x in names if x in transformers.__all__] or [
         transformers.AutoModel
     ]
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from io import BufferedReader
 from typing import Any
 
-from effdim.corpus.reading.fields import PEEK_CHARACTERS, is_named
+from effdim.corpus.reading.fields import is_named
+from effdim.corpus.reading.limits import PEEK_CHARACTERS
 
 PARQUET = b"PAR1\x15"
 

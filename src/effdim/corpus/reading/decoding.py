@@ -11,7 +11,6 @@ from effdim.errors import EffdimError, first_line
 from effdim.messages import Warn
 
 CHUNK = 65_536
-MAX_RECORD = 64_000_000  # characters
 _NOT_TEXT = {
     b"%PDF-": "a PDF. Export its text to a .txt file",
     b"PK\x03\x04": "a ZIP archive or an Office document (docx, xlsx). Export its text",
@@ -59,14 +58,3 @@ def decoded(raw: io.BufferedReader, path: Path, given: str | None, warn: Warn) -
     if encoding == given and b"\0" not in head and "\ufffd" not in as_utf8 and as_utf8 not in start:
         warn(f"{path} is read as {given}, but looks like UTF-8. Check dataset.encoding.")
     return io.TextIOWrapper(raw, encoding, newline="")
-
-
-def lines_of(file: IO[str], path: Path) -> Iterator[str]:
-    while line := file.readline(MAX_RECORD + 1):
-        check_size(len(line), path)
-        yield line
-
-
-def check_size(characters: int, path: Path) -> None:
-    if characters > MAX_RECORD:
-        raise EffdimError(f"{path} has a record of over {MAX_RECORD:,} characters. Split it.")

@@ -2,28 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
+from effdim.corpus.reading.limits import peek
 from effdim.corpus.records import Chat, Record, TokenIds, record_of
 from effdim.dotted import flatten
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 
 PEEK_RECORDS = 100
-PEEK_CHARACTERS = 8_000_000
 _WORD = re.compile(r"[^\W\d_]{2}|[^\W\d\x00-\x7f]")
 _NOT_TEXT = {"true", "false", "na", "nan", "null", "none"}
-
-
-def peek(items: Iterator[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
-    """The first items, fewer if they are large, and all the items."""
-    head, size = [], 0
-    for item in items:
-        head.append(item)
-        if (size := size + len(str(item))) > PEEK_CHARACTERS or len(head) == count:
-            break
-    return head, chain(head, items)
 
 
 def column_of(

@@ -7,15 +7,15 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
-from effdim.corpus.reading.decoding import CHUNK, check_size, lines_of
+from effdim.corpus.reading.decoding import CHUNK
 from effdim.corpus.reading.fields import is_named
+from effdim.corpus.reading.limits import JSON_STRING, check_json, check_size, lines_of
 from effdim.corpus.records import Chat, TokenIds, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_WHOLE_TOKENS = re.compile(rf'(?:[^"]*+{_STRING})*+(?:[^"]*,)?')
-_NOT_A_NUMBER = re.compile(rf"({_STRING})|NaN|-?Infinity")
+_WHOLE_TOKENS = re.compile(rf'(?:[^"]*+{JSON_STRING})*+(?:[^"]*,)?')
+_NOT_A_NUMBER = re.compile(rf"({JSON_STRING})|NaN|-?Infinity")
 
 
 def json_lines_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Iterator[Any]:
@@ -39,7 +39,7 @@ def json_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Itera
 def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any]:
     import ijson
 
-    found, line, unfinished = ijson.sendable_list(), 1, 0
+    found, line, unfinished, depth = ijson.sendable_list(), 1, 0, 0
     parser = ijson.items_coro(found, "item" if is_list else "", multiple_values=not is_list)
     try:
         while text:
@@ -49,6 +49,7 @@ def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any
             part, text = text[:end], text[end:] + more
             if "NaN" in part or "Infinity" in part:
                 part = _NOT_A_NUMBER.sub(lambda match: match[1] or "null", part)
+            depth = check_json(part, depth)
             if part:
                 parser.send(part.encode())
             line += part.count("\n")
@@ -69,14 +70,11 @@ def _unwrapped(whole: dict[str, Any], path: Path, field: str | None) -> list[Any
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
     tables = {name: rows for name, rows in lists.items() if isinstance(rows[0], dict)}
-    for name, rows in tables.items():
-        if field and field.startswith(f"{name}."):
-            return [{name: row} for row in rows]
+    if (outer := (field or "").partition(".")[0]) in tables and outer != field:
+        return [{outer: row} for row in tables[outer]]
     if len(tables) > 1:
-        raise EffdimError(
-            f"{path} holds several lists of records: {', '.join(tables)}.\n"
-            f"Name one with its column, such as dataset.field={next(iter(tables))}.text."
-        )
+        advice = f"Name one with its column, such as dataset.field={next(iter(tables))}.text."
+        raise EffdimError(f"{path} holds several lists of records: {', '.join(tables)}.\n{advice}")
     if tables:
         return next(iter(tables.values()))
     if lists and (not strings or any(is_named(name, field) for name in lists)):  # columns

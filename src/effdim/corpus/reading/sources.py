@@ -9,12 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from effdim.corpus.reading.columnar import PARQUET, columnar_rows
-from effdim.corpus.reading.decoding import CHUNK, decoded, lines_of, opened
+from effdim.corpus.reading.decoding import CHUNK, decoded, opened
 from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
 from effdim.corpus.reading.fields import column_of
 from effdim.corpus.reading.hub import address_of, hub_files, saved_files, streamed_rows
 from effdim.corpus.reading.json_records import json_lines_rows, json_rows
+from effdim.corpus.reading.limits import lines_of
 from effdim.corpus.records import Record
 from effdim.corpus.settings import BUNDLED, DatasetSettings
 from effdim.credentials import redact
