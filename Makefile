@@ -15,7 +15,7 @@ run: setup
 	$(BIN)/python -m effdim.run $(ARGS)
 
 test: setup
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m slow

@@ -8,11 +8,14 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import gc
 import logging
 import shutil
 
 import pytest
 import tiny
+
+from effdim.console.ending import GC_THRESHOLD
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -96,3 +99,8 @@ def empty_store(tmp_path_factory):
 def store(empty_store, tmp_path):
     (tmp_path / "outputs").mkdir()
     return Path(shutil.copy(empty_store, tmp_path / "outputs"))
+
+
+def pytest_collection_finish():
+    gc.set_threshold(GC_THRESHOLD)
+    gc.freeze()  # or each release of a model searches all that was imported

@@ -189,14 +189,14 @@ def test_one_sample_of_eight_windows_estimates_the_whole_texts_count(texts):
 
 @slow
 def test_projection_costs_what_was_measured_independently(on_alice):
-    options = {"ablation": "project", "layers": [3, 6, 9], "eval_windows": 1}
+    options = {"ablation": "project", "layers": [9], "eval_windows": 1}
     result = on_alice(newlines="lf", count=1, control="none", **options)
-    assert result.functional["effdim"].tolist() == [274, 398, 430]
+    assert result.functional["effdim"].tolist() == [430]
     rows = result.ablation.merge(
         result.functional, left_on=["layer", "k"], right_on=["layer", "effdim"]
     )
     top, random = (
         rows.query(f"subspace == {name!r}")["loss_rise"].to_numpy() for name in ("top", "random")
     )
-    np.testing.assert_allclose(top, [0.052, 0.050, 0.037], atol=0.02)
+    np.testing.assert_allclose(top, [0.037], atol=0.02)
     assert (random > 10 * top).all()

@@ -12,7 +12,7 @@ from effdim.errors import EffdimError, first_line
 from effdim.messages import Warn
 from effdim.storage.atomic import write_json
 from effdim.storage.version import FORMAT_VERSION, check_format
-from effdim.wording import natural_order
+from effdim.wording import counted, natural_order
 
 PLAN_FILE = "sweep.json"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError)
@@ -53,6 +53,8 @@ class Sweep:
     created: str = ""  # as a run's record has it
 
     def start(self) -> None:
+        if (plan := self.folder / PLAN_FILE).exists() and _is_anothers(plan):
+            raise EffdimError(f"{plan} was not written by effdim. Move it, or use another folder.")
         self.created = datetime.now(UTC).isoformat(timespec="seconds")
         write_json(self.folder / PLAN_FILE, {k: v for k, v in vars(self).items() if k != "folder"})
         (self.folder / ".jobs").mkdir(exist_ok=True)
@@ -82,8 +84,10 @@ class Sweep:
 
     def is_left_over(self, run: Path) -> bool:
         """Whether a run that is none of this sweep's jobs is an earlier sweep's in its folder."""
-        is_inside = os.path.samefile(run.parent, self.folder)
-        return is_inside and self.multirun and (run.name.isdigit() or _created(run) < self.created)
+        if not (self.multirun and run.is_relative_to(self.folder)):
+            return False
+        is_numbered = run.parent == self.folder and run.name.isdigit()
+        return is_numbered or ((run / ".hydra").is_dir() and _created(run) < self.created)
 
     def _recorded(self, number: int) -> Outcome | None:
         outcome = self._read(number)
@@ -102,7 +106,7 @@ class Sweep:
         return not path.parent.exists() or (path.exists() and not self._read(number))
 
     def _runs_since_start(self) -> list[str]:
-        found = self.folder.glob("*/run.json" if self.multirun else "run.json")
+        found = self.folder.glob("*/**/run.json" if self.multirun else "run.json")
         runs = [each.parent for each in found if _created(each.parent) >= self.created]
         return [os.path.relpath(each, self.folder) for each in runs]
 
@@ -135,13 +139,20 @@ def find_jobs(folder: Path, warn: Warn) -> list[Job]:
         except DamagedPlan as error:
             warn(f"{error} Its runs are read without it.")
     jobs = [job for sweep in sweeps for job in sweep.jobs()]
+    left_over = []
     known = {job.folder for job in jobs if job.outcome.folder}
     for run in sorted((each.parent for each in folder.rglob("run.json")), key=natural_order):
         # MLflow's copies of the same runs may lie below too.
         if run in known or "mlartifacts" in run.relative_to(folder).parts:
             continue
-        if not any(sweep.is_left_over(run) for sweep in sweeps):
+        if any(sweep.is_left_over(run) for sweep in sweeps):
+            left_over.append(run)
+        else:
             jobs.append(Job(None, Outcome("", len(jobs), "", "finished"), run))
+    if left_over:
+        warn(
+            f"Left out {counted(len(left_over), 'run')} of an earlier sweep, as in {left_over[0]}."
+        )
     if not jobs:
         raise EffdimError(f"{folder} holds no run. Name the folder of a run or a sweep.")
     return jobs
@@ -151,3 +162,9 @@ def _created(run: Path) -> str:
     with suppress(*_DAMAGE):
         return str(json.loads((run / "run.json").read_bytes())["created"])
     return "9999"  # a damaged run is kept in, to be reported
+
+
+def _is_anothers(plan: Path) -> bool:
+    with suppress(*_DAMAGE):
+        return "format_version" not in json.loads(plan.read_bytes())
+    return False  # a damaged one is worth nothing

@@ -18,6 +18,7 @@ from effdim.results.labels import run_name
 from effdim.results.tables import metric_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles
+from effdim.storage.tensors import check_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,6 +69,7 @@ class Result(RunData):
 
 
 def save(result: Result, folder: Path, cache: Path | None = None) -> None:
+    check_writable(result.kept, folder)  # before the folder's own run is touched
     needed = [*data_files(result.settings), RECORD_FILE]
     figures = files_of_run(folder).claim(needed, figure_files(result.settings))
     # run.json goes first and comes last, so that a folder that has one holds one whole run.

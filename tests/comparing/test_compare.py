@@ -206,3 +206,10 @@ def test_collect_gives_settings_as_columns_and_one_name_to_one_file(
         assert effdim.collect(["runs", "runs/step-3"])["run"].nunique() == 2
     with pytest.raises(EffdimError, match="has the table 'ablation'"):
         effdim.collect("runs/step-3", "ablation")
+
+
+def test_the_same_tokens_in_other_windows_have_no_cka(measure):
+    a, b = measure(length=32, count=6, pool=2, keep_states=99), measure(count=6, keep_states=99)
+    assert a.record.text.token_ids_sha256 == b.record.text.token_ids_sha256
+    with pytest.warns(UserWarning, match="There is no CKA|differ in"):
+        assert effdim.compare(a, b).similarity is None

@@ -87,6 +87,7 @@ TEXT_FORMS = {
         [{"text": math.nan}, *(row | {"x": -math.inf, "y": "NaN"} for row in ROWS)]
     ),
     "a.jsonlines": LINES,
+    "title and footer.csv": "Export\n" + table([{"n": 1, "body": x} for x in RECORDS]) + "2026\n",
     "decimal commas.csv": table([{"Satz": x, "Wert": "0,5"} for x in RECORDS], delimiter=";"),
     "nested.jsonl": "\n".join(json.dumps({"doc": {"body": text}}) for text in RECORDS),
 }

@@ -87,6 +87,8 @@ def test_kept_arrays_are_cached_saved_and_read_only_when_asked_for(measure, tmp_
     with pytest.raises(EffdimError, match="now belongs to another run"):
         stored.states(3)
     (tmp_path / "copy/kept.safetensors").unlink()
+    with pytest.raises(EffdimError, match="missing or damaged"):
+        effdim.load(tmp_path / "copy").save(tmp_path / "copy")
     assert len(effdim.load(tmp_path / "copy").samples)
     with pytest.raises(EffdimError, match="missing or damaged"):
         effdim.load(tmp_path / "copy").rows()

@@ -62,28 +62,28 @@ def test_a_pool_that_nothing_can_hold_is_refused_up_front(measure, monkeypatch, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("device", "memory"), [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)])
-def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder, device, memory):
+def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder):
     """It refuses mixed devices, and float64 on MPS. With little memory, moments go to the host."""
     script = f"""
-import sys, effdim, fake_gpu, pandas as pd
+import effdim, fake_gpu, pandas as pd
 from effdim.measuring import schedule
 from effdim.models import loading
 options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
     keep_components=True, ablation="project", layers=[1], views=["raw", "no_sinks.standardized"])
 cpu = effdim.measure({str(model_folder)!r}, **options)
-fake_gpu.patch({memory})
 loading.find_spec = lambda name: None  # safetensors would look for a real device
 stacks = schedule._stacks
 schedule._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
-with fake_gpu.Sim():
-    gpu = effdim.measure({str(model_folder)!r}, device={device!r}, **options)
-assert gpu.record.device.startswith({device!r})
-for name in ("samples", "ablation"):
-    pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
+for device, memory in [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)]:
+    fake_gpu.patch(memory)
+    with fake_gpu.Sim():
+        gpu = effdim.measure({str(model_folder)!r}, device=device, **options)
+    assert gpu.record.device.startswith(device)
+    for name in ("samples", "ablation"):
+        pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
 """
     done = subprocess.run(
         [sys.executable, "-B", "-c", script], cwd=texts.parent, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.split()[0] == str(device != "mps" and memory > 1e9)
+    assert done.stdout.split()[::2] == ["True", "False", "False"]

@@ -289,7 +289,7 @@ def test_the_address_the_spectra_the_export_and_printing(measure, tmp_path, no_f
         assert lines[0]["y"] == pytest.approx(shares[np.array(lines[0]["x"]) - 1], rel=0.01)
 
         with browser.expect_download() as download:
-            browser.locator("figure button").first.click()
+            browser.locator("figure > button").first.click()
         svg = download.value.path().read_text()
         assert all(
             x in svg
@@ -307,5 +307,19 @@ def test_the_address_the_spectra_the_export_and_printing(measure, tmp_path, no_f
         browser.goto((tmp_path / "framed.html").as_uri())
         frame = browser.frame_locator("iframe")
         frame.locator("#view").select_option("no_sinks")
-        frame.locator("figure button").first.click()
+        frame.locator("figure > button").first.click()
         assert "blocks downloads" in frame.locator("figcaption").first.inner_text() and not problems
+
+
+def test_two_trainings_with_steps_of_their_own_are_not_drawn_as_one(run):
+    steps = [("a", 100), ("a", 200), ("b", 63), ("b", 126)]
+    runs = variants(run, *({"model.id": f"{x}/checkpoint-{n}", "model.step": n} for x, n in steps))
+    dims = dimensions(runs)
+    assert dims[0].title == "model.step" and facets(dims, dims[0]) == {"a": [0, 1], "b": [2, 3]}
+
+
+def test_the_pairs_that_can_have_a_cka_get_one(measure, tmp_path, monkeypatch):
+    monkeypatch.setattr("effdim.report.pairs.MAX_SPACES", 1)
+    models, keep = [tiny.save(tmp_path / x, tiny.gpt2(ord(x))) for x in "ab"], {"keep_states": 20}
+    runs = [summarised(measure(model=x, offset=n, **keep)) for x in models for n in (0, 99, 999)]
+    assert [(x.run, x.baseline) for x in pairs_of(runs, dimensions(runs)) if x.spaces] == [(3, 0)]

@@ -98,5 +98,5 @@ def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
         page.get_by_text("Open the report").click()
         frame = page.frame_locator("iframe")
         frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
-        frame.locator("figure button").first.click()
+        frame.locator("figure > button").first.click()
         assert "blocks downloads" in frame.locator("figcaption").first.inner_text()

@@ -45,7 +45,9 @@ def side_of(run: RunData, threshold: float) -> Side:
 
 
 def same_tokens(a: Record, b: Record) -> bool:
-    return a.text.token_ids_sha256 == b.text.token_ids_sha256
+    """And cut into the same windows, which the hash does not show."""
+    cuts = [(x.text.samples * x.settings.sample.pool, x.text.longest_window) for x in (a, b)]
+    return a.text.token_ids_sha256 == b.text.token_ids_sha256 and cuts[0] == cuts[1]
 
 
 def same_records(a: Record, b: Record) -> bool:

@@ -23,15 +23,18 @@ SHARED_COORDINATES = (
 )
 
 
+def rows_match(a: RunData, b: RunData) -> bool:
+    are_tokens = {run.settings.sample.rows == "all" for run in (a, b)}
+    if are_tokens == {False} and same_records(a.record, b.record):
+        return True
+    return len(are_tokens) == 1 and same_tokens(a.record, b.record)
+
+
 def similarity_table(a: RunData, b: RunData, views: list[str], warn: Warn) -> pd.DataFrame | None:
     if not (a.settings.keep.states and b.settings.keep.states):
         return None
-    are_tokens = [run.settings.sample.rows == "all" for run in (a, b)]
-    matching = same_tokens(a.record, b.record) or (
-        not any(are_tokens) and same_records(a.record, b.record)
-    )
-    if not matching or are_tokens[0] != are_tokens[1]:
-        warn("There is no CKA: it needs kept rows of the same tokens, or of the same records.")
+    if not rows_match(a, b):
+        warn("There is no CKA: it needs kept rows of the same windows, or of the same records.")
         return None
     parts, windows = [], a.record.text.samples * a.settings.sample.pool
     for view in views:

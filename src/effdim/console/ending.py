@@ -1,6 +1,7 @@
 """How a command ends: a user's mistake or a signal becomes a line and an exit code."""
 
 import errno
+import gc
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,8 @@ from effdim.credentials import redact
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.signals import Terminated, unwind_on_sigterm
 
+# By default, Python spends a fifth of a short command looking for cycles among torch's imports.
+GC_THRESHOLD = 50_000
 _CHECK = "Check that, then repeat the command."
 _REMEDIES = {
     **dict.fromkeys(
@@ -38,6 +41,7 @@ def exit_code_of(
     work: Callable[[], int], explain: Callable[[BaseException], str | None] = explain
 ) -> int:
     unwind_on_sigterm()
+    gc.set_threshold(GC_THRESHOLD)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, warnings.showwarning)

@@ -74,6 +74,8 @@ def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # they are refused later, if the run needs them
             use_kernels=False,  # or code from the hub would run unasked
+            # With peft installed, it would look for an adapter online whatever it is told.
+            adapter_kwargs={"local_files_only": checkpoint.location.offline},
             **checkpoint.location.options,
         )
         causes = {name: name for name in report["missing_keys"]}

@@ -35,7 +35,7 @@ def build_report(
         for name in list(figures)[:MAX_FIGURES]
     }
     wanted = [file for both in files.values() for file in both]
-    owned = OwnedFiles(folder, "report", _of_format_1(folder, wanted))
+    owned = OwnedFiles(folder, "report", _implied_files(folder, [*tables, *wanted]))
     free = owned.claim([*tables, "report.html"], wanted)
 
     for name, table in tables.items():
@@ -67,8 +67,8 @@ def results_table(runs: list[Run]) -> pd.DataFrame:
     return keyed(parts)
 
 
-def _of_format_1(folder: Path, figures: list[str]) -> Iterator[str]:
-    """It kept no list of its files. Beside its page, those that we write again are its own."""
+def _implied_files(folder: Path, wanted: list[str]) -> Iterator[str]:
+    """Format 1 kept no list, and a copy may lose it. What we write beside our page is ours."""
     with suppress(OSError), (folder / "report.html").open("rb") as file:
         if f"<title>{TITLE}</title>".encode() in file.read(1000):
-            yield from ("report.html", "results.csv", *figures)
+            yield from ("report.html", *wanted)

@@ -76,14 +76,16 @@ def varying(runs: list[Run]) -> dict[str, list[str]]:
 
 def dimensions(runs: list[Run]) -> list[Dimension]:
     """What tells every run apart, the one to colour by first."""
-    table = varying_settings([_without_the_step(run.values) for run in runs])
+    settings = [_without_the_step(run.values) for run in runs]
+    table = varying_settings(settings)
+    trainings = {each["model.id"] for each in settings if each["model.step"] is not None}
     # The threshold comes last: the page's slider replaces it, and the rest must still suffice.
     thresholds = table.pop("threshold", None)
     kept: dict[str, list[str]] = {}
     followers: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for key in sorted(table, key=lambda key: _FIRST.index(key) if key in _FIRST else len(_FIRST)):
         leader = next((each for each in kept if _decide([kept[each]], table[key])), None)
-        if leader is None:
+        if leader is None or ((key, leader) == ("model", "model.step") and len(trainings) > 1):
             kept[key] = table[key]
         elif _IMPLIED_BY.get(key) not in table:
             followers[leader][key] = table[key]

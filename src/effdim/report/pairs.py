@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from effdim.comparing.difference import are_paired, cautions, difference_table, differences
-from effdim.comparing.space import overlap_table, similarity_table
+from effdim.comparing.space import overlap_table, rows_match, similarity_table
 from effdim.errors import EffdimError
 from effdim.geometry.statistics import Summary
 from effdim.messages import Progress, no_progress
@@ -49,14 +49,7 @@ def pairs_of(
             continue
         paired, said = are_paired(a.record, b.record), list(cautions(a, b))
         pairs.append(Pair(dim, caption, run, baseline, paired, differences(a, b), said))
-    keeping = [pair for pair in pairs if runs[pair.run].keeper and runs[pair.baseline].keeper]
-    for done, pair in enumerate(keeping[:MAX_SPACES]):
-        progress("kept arrays compared", done, min(len(keeping), MAX_SPACES))
-        _compare_spaces(pair, runs)
-    for pair in keeping[MAX_SPACES:]:
-        pair.cautions.append(
-            f"CKA and overlap are shown for {MAX_SPACES} pairs. effdim.compare gives any other."
-        )
+    _compare_spaces(pairs, runs, progress)
     return pairs
 
 
@@ -85,14 +78,27 @@ def keyed(parts: list[tuple[dict[str, object], pd.DataFrame]]) -> pd.DataFrame:
     return repeated.join(pd.concat([rows for _, rows in parts], ignore_index=True))
 
 
-def _compare_spaces(pair: Pair, runs: list[Run]) -> None:
-    a, b = runs[pair.run].keeper, runs[pair.baseline].keeper
-    assert a is not None and b is not None
-    views = [view for view in a.settings.views if view in b.settings.views]
-    try:
-        similarity = similarity_table(a, b, views, pair.cautions.append)
-        found = {"similarity": similarity, "overlap": overlap_table(a, b, views)}
-    except EffdimError as error:
-        pair.cautions.append(str(error))
-    else:
+def _compare_spaces(pairs: list[Pair], runs: list[Run], progress: Progress) -> None:
+    keepers = [(pair, runs[pair.run].keeper, runs[pair.baseline].keeper) for pair in pairs]
+    keeping = [(pair, a, b) for pair, a, b in keepers if a and b]
+    keeping.sort(key=lambda each: not rows_match(*each[1:]))  # only these can have a CKA
+    done = 0
+    for pair, a, b in keeping:
+        progress("kept arrays compared", done, min(len(keeping), MAX_SPACES))
+        if done == MAX_SPACES:
+            pair.cautions.append(
+                f"Only {MAX_SPACES} pairs get CKA and overlap here. Use effdim.compare."
+            )
+            continue
+        views = [view for view in a.settings.views if view in b.settings.views]
+        try:
+            similarity = similarity_table(a, b, views, pair.cautions.append)
+            found = {"similarity": similarity, "overlap": overlap_table(a, b, views)}
+        except EffdimError:
+            pair.cautions.append(
+                "Some pairs have no CKA or overlap: their kept arrays are missing or damaged, or "
+                f"lie beyond the first {2 * MAX_SPACES} runs that were fetched from MLflow."
+            )
+            continue
         pair.spaces = {name: table for name, table in found.items() if table is not None}
+        done += 1 if pair.spaces else 0

@@ -26,7 +26,9 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 def read_csv(path: Path, text_columns: tuple[str, ...]) -> pd.DataFrame:
     content = path.read_bytes()
     if not content.endswith((b"\n", b"\r")):
-        raise ValueError(f"{path.name} is cut short in its last line")
+        raise ValueError(
+            f"{path.name} is cut short, unless it only lacks its last line break: then add one"
+        )
     # pandas must not guess about text: "NA" and "007" are tokens.
     table = pd.read_csv(
         io.BytesIO(content),

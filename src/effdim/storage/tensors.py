@@ -47,12 +47,20 @@ class TensorFile(Mapping[str, np.ndarray]):
             ) from None
 
 
+def check_writable(arrays: Mapping[str, np.ndarray], folder: Path) -> None:
+    if isinstance(arrays, TensorFile):
+        with arrays.opened():
+            size = arrays.path.stat().st_size
+    else:
+        size = sum(each.nbytes for each in arrays.values())
+    check_disk(size, [folder], "Save it elsewhere.")
+
+
 def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], identity: str) -> None:
     if isinstance(arrays, TensorFile):
-        with arrays.opened(), atomic_path(path) as draft:
+        with atomic_path(path) as draft:
             shutil.copyfile(arrays.path, draft)
         return
-    check_disk(sum(x.nbytes for x in arrays.values()), [path.parent], "Save it elsewhere.")
     with atomic_path(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode  # safetensors makes its files private

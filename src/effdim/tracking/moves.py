@@ -17,8 +17,12 @@ def has_moved(location: str, database: Path) -> bool:
     if not location.startswith("file:") or not location.endswith(f"/{here.name}"):
         return False  # made through a server, which keeps the artifacts itself
     there = Path(url2pathname(urlsplit(location).path))
-    only_the_database_moved = there.exists() and not here.exists()
-    return there.resolve() != here.resolve() and not only_the_database_moved
+    if not there.is_dir():
+        return there.resolve() != here.resolve()
+    # Both places may hold artifacts: after a copy the same runs', and else someone else's.
+    runs = [each.name for each in there.iterdir()]
+    is_copy = here.is_dir() and (not runs or any((here / run).exists() for run in runs))
+    return is_copy and not here.samefile(there)
 
 
 def follow_move(database: Path, experiment_id: str, old: str) -> None:

@@ -90,12 +90,13 @@ def _reading(head: list[str], separator: str, field: str | None) -> _Reading | N
     full = [at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))]
     start = next(iter(named + full), 0)
     header, body = rows[start], rows[start + 1 : -1 if len(head) == PEEK_LINES else None]
-    fits = all(len(row) == len(header) for row in body)
+    misfits = sum(len(row) != len(header) for row in body)
     if separator != _ONE_COLUMN:
-        if len(header) == 1 or (len(rows[0]) == 1 and not named and not fits):
-            return None  # one column of sentences, some of which hold this separator
         dialect["skipinitialspace"] = all(name.startswith(" ") for name in header[1:])
-    return _Reading(dialect, start, bool(named), fits)
+        is_prose = misfits and (dialect["skipinitialspace"] or misfits > len(body) / 4)
+        if len(header) == 1 or (len(rows[0]) == 1 and not named and is_prose):
+            return None  # one column of sentences, some of which hold this separator
+    return _Reading(dialect, start, bool(named), fits=not misfits)
 
 
 def _check_untitled(lines: list[str], path: Path) -> None:

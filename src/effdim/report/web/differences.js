@@ -6,8 +6,8 @@ function drawDifferences() {
   const found = data.pairs.map((pair) => ({ ...pair, values: summary(pair.series[`${choice.view}|${choice.metric}`]) }));
   const groups = groupBy(found.filter((pair) => pair.values), (pair) => `${pair.dim} ${pair.baseline}`);
   if (!groups.size) return;
-  const within = section("Differences from a baseline", "Real text, each run minus the first value of the one setting " +
-    `that differs. Bands: 95% intervals. Stars: p < ${data.level}, corrected across layers. ` +
+  const within = section("Differences from a baseline", "Real text, each run minus the first or smallest value of " +
+    `the one setting that differs. Bands: 95% intervals. Stars: p < ${data.level}, corrected across layers. ` +
     "These are at each run's own threshold, and do not follow the slider.");
   const panels = [...groups.values()].map((pairs) => ({
     pairs,

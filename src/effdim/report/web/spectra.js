@@ -5,7 +5,7 @@ const LAST_DEPTH = 108; // percent; the final norm
 
 function drawSpectra(palette) {
   const within = section("Spectra", "Real text: each component's share of the variance, as a mean over samples, in the layer nearest the chosen depth.");
-  const dims = data.dims.filter((dim) => dim.key !== "threshold" && dim.key !== "control");
+  const dims = data.dims.filter((dim) => dim.title !== "threshold" && dim.title !== "control");
   const nameOf = (run) => dims.map((dim) => dim.captions[run]).join(", ") || data.runs[run].settings[0];
   // A spectrum depends on neither the threshold nor the control.
   const having = [...data.runs.keys()].filter((run) => data.runs[run].spectra[choice.view]);
