@@ -87,20 +87,18 @@ class Callback(callback_base()):  # type: ignore[misc]
         try:
             with _random_state_kept():
                 result = self._measure(state, parts)
-                self._first = self._first or _first_of(folder, step) or result
+                if self._first is None:
+                    self._first = _first_of(folder, step) or result
+                    for message in result.record.warnings:
+                        self._warn(message)
                 if collapse := collapse_in(result, self._first):
+                    self._warn(collapse, once="collapse")
                     said = [collapse, *result.record.warnings]
                     result = replace(result, info=result.info | {"warnings": said})
                 _log(result, control)
                 result.save(folder / f"step-{step}")
         except Exception as error:  # nothing here is worth a training run
             self._warn(f"effdim could not measure step {step}: {first_line(error, 400)}")
-            return
-        if self._first is result:
-            for message in result.record.warnings:
-                self._warn(message)
-        if collapse:
-            self._warn(collapse, once="collapse")
 
     def _measure(self, state: Any, parts: dict[str, Any]) -> Result:
         if self._plan is None or self._network is None:
