@@ -173,3 +173,10 @@ def test_two_tokenizers_are_offered_the_same_records():
     every = starts(records, pack=False, vocabulary=doubling, count=5000)
     # So many are too short that the source is read again.
     assert starts(records, pack=False, count=20) == [at for at in every if at % 500 == 0][:20]
+
+
+def test_a_draw_does_not_favour_text_that_fills_its_blocks_better(no_text_is_small):
+    # A block holds 3.3 windows of the first half, and 1.9 of the second.
+    text = "0001 " * 200_000 + "0000002  " * 200_000
+    drawn = [x for seed in range(12) for x in starts([text], seed=seed, count=100, length=102)]
+    assert drawn.count(1) / len(drawn) == pytest.approx(0.5, abs=0.04)

@@ -20,7 +20,7 @@ from effdim.corpus.window import Window
 from effdim.messages import Progress
 
 SMALL_TEXT = 2**20  # bytes that take about a second to tokenise
-SLOTS = 16  # the most windows that a block of text can hold, at one byte a token
+SLOTS = 8  # a block gives half of the windows that it could hold at one byte a token
 BLOCKS_PER_WINDOW = 12  # English fills under a quarter of the slots
 EDGE = 8  # tokens at each end of a block, which the cut may have disturbed
 _KEYS_AT_ONCE = 1024
@@ -85,7 +85,7 @@ def drawn_from_tokens(tokens: Iterator[int], cutter: Cutter, lottery: Lottery) -
 def drawn_from_text(text: Text, cutter: Cutter, lottery: Lottery) -> Iterator[Window]:
     """A slot is a place for a window in a block. One that the block does not fill is passed over,
     which makes the draw uniform over tokens although blocks are cut by bytes."""
-    size = SLOTS * (cutter.body + EDGE)
+    size = 2 * SLOTS * (cutter.body + EDGE)
     capacity = BLOCKS_PER_WINDOW * lottery.needed + SMALL_TEXT // size + 1
     drawn, is_all = lottery.lowest(_blocks(text, size), capacity, SLOTS)
     blocks = {number: block for number, _, block in drawn}
@@ -93,10 +93,13 @@ def drawn_from_text(text: Text, cutter: Cutter, lottery: Lottery) -> Iterator[Wi
     @cache
     def bodies(number: int) -> np.ndarray:
         tokens = np.fromiter(cutter.tokens([blocks[number].decode("utf-8", "ignore")]), np.int32)
-        tokens = tokens[EDGE:-EDGE]
+        rng = np.random.default_rng([lottery.seed, number])
+        # Rounding down would favour some blocks. Half, rounded at random, favours none.
+        share, tokens = int(len(tokens) / cutter.body / 2 + rng.random()), tokens[EDGE:-EDGE]
         filled, spare = divmod(len(tokens), cutter.body)
-        start = np.random.default_rng([lottery.seed, number]).integers(spare + 1)
-        return tokens[start : start + filled * cutter.body].reshape(filled, cutter.body)
+        start = rng.integers(spare + 1)
+        tiles = tokens[start : start + filled * cutter.body].reshape(filled, cutter.body)
+        return rng.permutation(tiles)[:share]
 
     chosen = []
     if not is_all or len(blocks) * size > SMALL_TEXT:
