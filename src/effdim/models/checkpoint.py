@@ -1,6 +1,5 @@
 """Everything about a model that can be known before its weights load."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from effdim.models.fingerprint import (
     module_fingerprint,
 )
 from effdim.models.location import Location, locate, locate_model
+from effdim.models.passed_over import own_classes, passed_over
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
 from effdim.models.tokenizer import TOKENIZER_FILES, Tokenizers, load_tokenizers
@@ -26,12 +26,6 @@ from effdim.models.wrappers import inner_model
 
 DEFAULT_LENGTH = 1024
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
-_WEIGHT_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _NO_LIMIT = 10**9  # tokenizers spell "none" as a huge number
 
 
@@ -123,7 +117,7 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         adapter=adapter,
         files=files,
         losses=saved_losses(sources[-1]),
-        warnings=(*checkpoint.warnings, *_passed_over(config, location)),
+        warnings=(*checkpoint.warnings, *passed_over(config, location)),
     )
     checkpoint.check_unchanged()
     return checkpoint
@@ -136,12 +130,6 @@ def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bo
         tokenizers = _tokenizers(settings, tokenizer, location)
         checkpoint = _described(settings, location, config, tokenizers, module)
     return replace(checkpoint, fingerprint=module_fingerprint(module, config) if hashed else None)
-
-
-def own_classes(config: Any) -> dict[str, str]:
-    """The model classes that come with a checkpoint, by the Auto class that loads each."""
-    classes = getattr(config, "auto_map", None) or {}
-    return {auto: path for auto, path in classes.items() if auto.startswith("AutoModel")}
 
 
 def load_error(name: str, error: Exception) -> EffdimError:
@@ -164,32 +152,6 @@ def _tokenizers(settings: ModelSettings, given: Any, own: Location) -> Tokenizer
     named = locate(settings.tokenizer, None, TOKENIZER_FILES, "model.tokenizer")
     named = replace(named, trust_remote_code=settings.trust_remote_code)
     return load_tokenizers(named, settings.tokenizer)
-
-
-def _passed_over(config: Any, location: Location) -> Iterator[str]:
-    """What the checkpoint holds, and transformers will leave aside without a word."""
-    if own_classes(config):
-        if not location.trust_remote_code:
-            yield (
-                f"The checkpoint comes with its own code, but the stock {config.model_type} class "
-                "is measured. If they differ, read the code and add model.trust_remote_code=true."
-            )
-    elif (
-        saved := next(iter(config.architectures or []), None)
-    ) and saved not in transformers.__all__:
-        yield (
-            f"The checkpoint was saved as {saved}, whose code it lacks, so the stock "
-            f"{config.model_type} class is measured. If they differ, pass the loaded model."
-        )
-    # In the order in which transformers prefers them.
-    present = [] if location.commit else list(filter(None, map(location.file, _WEIGHT_FILES)))
-    for other in present[1:]:
-        are_shards = other.name == f"{present[0].name}.index.json"
-        if are_shards or other.stat().st_mtime > present[0].stat().st_mtime:
-            yield (
-                f"The folder holds two sets of weights. {present[0].name} is measured, but "
-                f"{other.name} may be newer. Remove the one that is out of date."
-            )
 
 
 def _described(

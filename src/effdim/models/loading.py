@@ -15,9 +15,10 @@ import torch
 import transformers
 
 from effdim.errors import EffdimError
-from effdim.models.checkpoint import Checkpoint, load_error, own_classes
+from effdim.models.checkpoint import Checkpoint, load_error
 from effdim.models.device import is_out_of_memory, memory_errors
 from effdim.models.location import ADAPTER_CONFIG
+from effdim.models.passed_over import own_classes
 from effdim.models.quiet import quiet
 
 # The same function as torch's fused one, up to round-off, in eight passes over memory.

@@ -6,24 +6,15 @@ import numpy as np
 
 from effdim.geometry.arrays import as_numpy
 from effdim.geometry.moments import Scatter, merged
-from effdim.geometry.pooling import SplitPool
 from effdim.geometry.similarity import overlaps
 from effdim.geometry.spectrum import principal_axes
+from effdim.measuring.quantities.halves import InHalves
 from effdim.measuring.quantities.halves import memory as halves_memory
-from effdim.measuring.quantity import Extent, Quantity, Rows, Task
+from effdim.measuring.quantity import Extent, Quantity
 from effdim.settings import Settings
 
 
-class Components:
-    def __init__(self, task: Task) -> None:
-        self.stacks = task.stacks
-        self.split = SplitPool(
-            task.views, task.settings.sample.rows, task.stacks, len(task.windows)
-        )
-
-    def update(self, rows: Rows) -> None:
-        self.split.update(rows.window, rows.states, rows.sinks)
-
+class Components(InHalves):
     def finish(self) -> dict[str, np.ndarray]:
         return self.stacks.gather(self._solve)
 

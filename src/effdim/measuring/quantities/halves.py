@@ -11,7 +11,7 @@ from effdim.measuring.quantity import Extent, Measurement, Quantity, Rows, Task
 from effdim.settings import Settings
 
 
-class Halves:
+class InHalves:
     def __init__(self, task: Task) -> None:
         self.stacks = task.stacks
         self.split = SplitPool(
@@ -21,6 +21,8 @@ class Halves:
     def update(self, rows: Rows) -> None:
         self.split.update(rows.window, rows.states, rows.sinks)
 
+
+class Halves(InHalves):
     def finish(self) -> dict[str, np.ndarray]:
         if min(pool.rows(view) for pool in self.split.pools for view in self.split.views) < 2:
             raise EffdimError("Half of a sample has fewer than 2 rows. Raise sample.pool.")
