@@ -71,7 +71,7 @@ def records_from(text: Any, keywords: dict[str, Any]) -> list[Record] | None:
     # Iterating over a table or a mapping would give its column names, not its texts.
     is_list = isinstance(text, Iterable) and not isinstance(text, str | Mapping)
     texts = list(text) if is_list and not hasattr(text, "columns") else [text]
-    records = [record_of(plain(each)) for each in texts]
+    records = [record_of(each.tolist() if hasattr(each, "tolist") else each) for each in texts]
     if None in records:
         raise EffdimError(
             "The text must be a string, a Path, or a list of strings, of lists of token ids or "

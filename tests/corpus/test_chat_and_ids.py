@@ -86,6 +86,8 @@ def test_mistakes_about_chats(measure, tokenizer):
         measure(tokens="assistant")
     with pytest.raises(EffdimError, match=r"No conversation .* within 10 tokens"):
         measure(CHATS, tokenizer=tokenizer, tokens="assistant", length=10)
+    with pytest.raises(EffdimError, match="template decides"):
+        measure(CHATS, tokenizer=tokenizer, bos="always")
     templated = [tokenizer.apply_chat_template(chat, tokenize=False) for chat in CHATS]
     with pytest.warns(UserWarning, match="'<s>', so it seems to be chat data.*column of messages"):
         result = measure(templated, tokenizer=tokenizer)
@@ -117,3 +119,17 @@ def test_ids_keep_their_special_tokens_once(model_folder):
 def test_ids_are_checked_against_the_vocabulary(measure, bad, message):
     with pytest.raises(EffdimError, match=message):
         measure([[*IDS[:20], bad, *IDS[20:]]])
+
+
+def test_ids_in_other_guises(measure, tmp_path):
+    rows = [IDS[at : at + 16] for at in range(0, 128, 16)]
+    table = pd.DataFrame(
+        {"id": [f"{n}cafe" * 9 for n in range(8)], "split": "train", "input_ids": rows}
+    )
+    table.to_csv(tmp_path / "a.csv")
+    for given in (torch.tensor(rows), np.array(rows), tmp_path / "a.csv"):
+        assert measure(given).samples.equals(measure().samples)
+    with pytest.warns(UserWarning, match="seem to be padded"):
+        measure([[*each, *[1] * 8] for each in rows])
+    with pytest.raises(EffdimError, match="list of strings"):
+        measure([tmp_path / "a.csv"])

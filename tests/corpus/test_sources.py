@@ -271,8 +271,10 @@ def test_arrow_files_and_saved_data_sets(tmp_path):
     pyarrow.feather.write_feather(pd.DataFrame(ROWS), tmp_path / "a.feather")
     rows, other = datasets.Dataset.from_list(ROWS), datasets.Dataset.from_list(ROWS[:1])
     rows.save_to_disk(tmp_path / "one", num_shards=2)
+    other.save_to_disk(tmp_path / "again")
+    rows.save_to_disk(tmp_path / "again", num_shards=2)
     datasets.DatasetDict(train=rows, test=other).save_to_disk(tmp_path / "two")
-    for source in ("a.feather", "one", "one/*.arrow", "two/train"):
+    for source in ("a.feather", "one", "one/*.arrow", "again", "two/train"):
         assert read(tmp_path / source) == [PACKED], source
     assert read(f"hf://{tmp_path}/one") == read(f"hf://{tmp_path}/two") == [PACKED]
     assert read(f"hf://{tmp_path}/two::test") == RECORDS[:1]
@@ -310,3 +312,11 @@ def test_huge_rows_are_not_held_by_the_hundred(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 120e6  # the rows are 200 MB
+
+
+def test_a_peek_that_ends_within_a_quoted_cell(tmp_path, monkeypatch):
+    for module in ("limits", "delimited"):
+        monkeypatch.setattr(f"effdim.corpus.reading.{module}.PEEK_CHARACTERS", 20)
+    assert (
+        read(written(tmp_path, "a.tsv", table(ROWS[1:], delimiter="\t")), pack=False) == RECORDS[1:]
+    )

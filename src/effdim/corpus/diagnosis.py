@@ -1,8 +1,10 @@
 """What is wrong with the windows that a text gave, in words."""
 
+import numpy as np
+
 from effdim.corpus.cutting import Cutter
 from effdim.corpus.settings import dataset_name
-from effdim.corpus.window import Sample, Vocabulary
+from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 from effdim.wording import counted
@@ -71,17 +73,22 @@ def warn_of_shortfall(cutter: Cutter, count: int, warn: Warn) -> None:
 
 
 def warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -> None:
-    bodies = [window.body for sample in samples for window in sample]
+    windows = [window for sample in samples for window in sample]
+    bodies = [window.body for window in windows]
     unknown = sum(int((body == vocabulary.unknown).sum()) for body in bodies)
     if (share := unknown / max(1, sum(map(len, bodies)))) > UNKNOWN_SHARE:
         warn(f"{share:.0%} of the tokens are the unknown token: the model cannot read this text.")
+    if any(map(_is_padded, windows)):
+        warn(
+            "The token ids seem to be padded, which is measured. Give an attention_mask, or cut it."
+        )
     marks = [*vocabulary.template_marks, *_TEMPLATE_MARKS]
     texts = (vocabulary.decode(body.tolist()) for body in bodies[:_BODIES_SEARCHED])
     if mark := next((mark for text in texts for mark in marks if mark in text), None):
         warn(
             f"The text holds {mark!r}, so it seems to be chat data, and is measured as plain "
             "characters. Give the turns as a column of messages in JSON Lines or Parquet, or the "
-            "templated ids as a column of input_ids."
+            "templated ids as a column of input_ids, and name it with dataset.field=."
         )
     distinct = {b"".join(window.ids.tobytes() for window in sample) for sample in samples}
     if len(distinct) < len(samples):
@@ -89,3 +96,9 @@ def warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -
             f"Only {len(distinct)} of the {len(samples)} samples differ, so intervals and "
             "p-values are too small. Remove the repeats from the text."
         )
+
+
+def _is_padded(window: Window) -> bool:
+    """Whether one special token stands four times in a row."""
+    repeats = window.special[1:] & (np.diff(window.ids) == 0)
+    return bool((repeats[2:] & repeats[1:-1] & repeats[:-2]).any())

@@ -25,6 +25,7 @@ class Corpus:
     text_sha256: str  # of as much text as was tokenised
     records_sha256: str | None  # of the windows' records, if each window is one
     skipped_records: int
+    is_chat: bool
     notes: list[str]
 
 
@@ -58,6 +59,7 @@ def cut_samples(
             text_sha256=cutter.digest.hexdigest(),
             records_sha256=hashlib.sha256(hashes).hexdigest() if hashes else None,
             skipped_records=cutter.too_short + cutter.unanswered,
+            is_chat=records.kind is Chat,
             notes=_only_the_top(windows, records, sample),  # last, since it reads on
         )
 

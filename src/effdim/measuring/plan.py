@@ -102,7 +102,9 @@ def prepare(
         conditions = [Condition("real", corpus.samples, Weights(model_key(checkpoint, settings)))]
         if settings.control.kind != "none":
             conditions.append(_control(conditions[0], settings, checkpoint, journal.warn))
-    if corpus.records_sha256:  # conversations are never packed, whatever the setting says
+    if corpus.is_chat:  # which is never packed, whatever the setting says
+        if settings.model.bos != "auto":
+            raise EffdimError("A chat's template decides its special tokens. Use model.bos=auto.")
         settings = replace(settings, dataset=replace(settings.dataset, pack=False))
     seconds = journal.seconds["read"]
     return Plan(settings, checkpoint, corpus, conditions, held_back, journal.warnings, seconds)

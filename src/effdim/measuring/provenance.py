@@ -4,6 +4,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from effdim.corpus.window import Window
@@ -16,6 +17,8 @@ PREVIEW_TOKENS = 60
 
 def model_record(plan: Plan, width: int) -> ModelRecord:
     checkpoint, vocabulary = plan.checkpoint, plan.checkpoint.vocabulary
+    if plan.corpus.is_chat:  # its template adds them instead
+        vocabulary = replace(vocabulary, prefix=(), suffix=())
     return ModelRecord(
         id=checkpoint.settings.id,
         commit=checkpoint.sources[-1].commit,

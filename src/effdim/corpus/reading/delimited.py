@@ -8,7 +8,7 @@ from statistics import mode
 from typing import IO, Any, NamedTuple
 
 from effdim.corpus.reading.fields import is_named
-from effdim.corpus.reading.limits import MAX_RECORD, lines_of, peek
+from effdim.corpus.reading.limits import MAX_RECORD, PEEK_CHARACTERS, lines_of, peek
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 from effdim.wording import counted
@@ -89,7 +89,7 @@ def _reading(head: list[str], separator: str, field: str | None) -> _Reading | N
     width = mode(sorted(map(len, rows), reverse=True))
     full = [at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))]
     start = next(iter(named + full), 0)
-    header, body = rows[start], rows[start + 1 : -1 if len(head) == PEEK_LINES else None]
+    header, body = rows[start], rows[start + 1 : -1 if _is_cut(head) else None]
     misfits = sum(len(row) != len(header) for row in body)
     if separator != _ONE_COLUMN:
         dialect["skipinitialspace"] = all(name.startswith(" ") for name in header[1:])
@@ -127,7 +127,11 @@ def _quotes_are_sound(head: list[str]) -> bool:
     try:
         return not any(map(_swallows_rows, csv.reader(head, strict=True, delimiter="\t")))
     except csv.Error as error:  # the peek may simply end within a quoted cell
-        return "end of data" in str(error) and len(head) == PEEK_LINES
+        return "end of data" in str(error) and _is_cut(head)
+
+
+def _is_cut(head: list[str]) -> bool:
+    return len(head) == PEEK_LINES or sum(map(len, head)) > PEEK_CHARACTERS
 
 
 def _filled(rows: Iterable[list[str]]) -> Iterator[list[str]]:

@@ -13,6 +13,8 @@ from effdim.messages import Warn
 
 PEEK_RECORDS = 100
 _WORD = re.compile(r"[^\W\d_]{2}|[^\W\d\x00-\x7f]")
+_PROSE = re.compile(r"\s|[^\x00-\x7f]")
+_PRINTED_LIST = re.compile(r"\[[\d\s,]*\]")
 _NOT_TEXT = {"true", "false", "na", "nan", "null", "none"}
 
 
@@ -20,7 +22,7 @@ def column_of(
     rows: Iterable[Any], field: str | None, origin: object, warn: Warn
 ) -> Iterator[Record]:
     """A row is a value, or a mapping with dotted names if nested."""
-    flat = (flatten(row) if isinstance(row, dict) else {field or "text": row} for row in rows)
+    flat = (_flat(row) if isinstance(row, dict) else {field or "text": row} for row in rows)
     head, flat_rows = peek(flat, PEEK_RECORDS)
     column = _choose(head, field, origin, warn) if head else ""
     for number, row in enumerate(flat_rows, 1):
@@ -39,6 +41,15 @@ def column_of(
         yield record
 
 
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """A CSV holds a list of ids as it was printed."""
+    row = flatten(row)
+    for name in ("input_ids", "attention_mask"):
+        if isinstance(row.get(name), str) and _PRINTED_LIST.fullmatch(row[name]):
+            row[name] = list(map(int, re.findall(r"\d+", row[name])))
+    return row
+
+
 def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn: Warn) -> str:
     columns = list(dict.fromkeys(name for row in head for name in row))
     named = [field] if field in columns else [x for x in columns if is_named(x, field)]
@@ -51,9 +62,12 @@ def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn:
         return "messages"
     textual = named or [name for name in columns if any(map(_is_text, cells[name]))]
     if ids := [x for x in map(record_of, cells.get("input_ids", [])) if isinstance(x, TokenIds)]:
-        # The text that the ids were made of is longer than they are. A label is not.
+        # The text that the ids were made of is longer than they are, unlike a label or a key.
         tokens = sum(len(set(each.ids)) for each in ids)
-        textual = [name for name in textual if sum(len(str(x)) for x in cells[name]) > 2 * tokens]
+        joined = {name: "".join(map(str, cells[name])) for name in textual}
+        textual = [
+            x for x, text in joined.items() if len(text) > 2 * tokens and _PROSE.search(text)
+        ]
         if len(textual) != 1:
             return "input_ids"
     if len(textual) != 1:

@@ -70,7 +70,13 @@ def saved_files(folder: Path, address: Address | None = None) -> list[Path]:
                 f"Name one, such as 'dataset.source={folder / splits[0]}'."
             )
         folder /= _split(address or Address(str(folder)), splits)
-    return sorted(folder.glob("data-*.arrow")) if (folder / "state.json").is_file() else []
+    if not any(folder.glob("*.arrow")) or not (folder / "state.json").is_file():
+        return []
+    # Not all that lie there: an earlier save may have left shards of its own.
+    return [
+        folder / x["filename"]
+        for x in json.loads((folder / "state.json").read_bytes())["_data_files"]
+    ]
 
 
 def _split(address: Address, splits: list[str]) -> str:
