@@ -16,10 +16,8 @@ def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str,
     if file.peek().startswith(PARQUET):
         # Without a buffer size, a whole row group is read at once, however large.
         table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        schema, groups = (
-            table.schema_arrow,
-            map(table.metadata.row_group, range(table.num_row_groups)),
-        )
+        schema = table.schema_arrow
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
         row_bytes = sum(each.total_byte_size for each in groups) // (table.metadata.num_rows + 1)
         size = min(256, 1 + PEEK_CHARACTERS // (row_bytes + 1))
         batches = table.iter_batches(size, columns=wanted(schema, field), use_threads=False)
@@ -40,7 +38,5 @@ def wanted(schema: Any, field: str | None) -> list[str]:
     types = {each.name: str(each.type) for each in schema}
     named = [x for x in types if is_named(x, field) or (field or "").startswith(f"{x}.")]
     textual = [x for x, kind in types.items() if "string" in kind and "binary" not in kind]
-    tokens = [
-        x for x in ("input_ids", "attention_mask") if x in types and field in (None, "input_ids")
-    ]
-    return list(dict.fromkeys((named or textual) + tokens))
+    tokens = ("input_ids", "attention_mask") if field in (None, "input_ids") else ()
+    return list(dict.fromkeys((named or textual) + [x for x in tokens if x in types]))

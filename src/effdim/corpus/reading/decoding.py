@@ -41,9 +41,8 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
     except Exception as error:  # each decompressor and parser has classes of its own
         kind = "gzip" if path.suffix == ".gz" else path.suffix.lstrip(".")
         damage = f"it is a damaged {kind} file ({first_line(error)}). Mend it, or fetch it again"
-        raise EffdimError(
-            f"Cannot read {path}: {getattr(error, 'strerror', 0) or damage}."
-        ) from None
+        cause = getattr(error, "strerror", None) or damage
+        raise EffdimError(f"Cannot read {path}: {cause}.") from None
 
 
 def decoded(raw: io.BufferedReader, path: Path, given: str | None, warn: Warn) -> IO[str]:

@@ -35,12 +35,12 @@ def delimited_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> 
     reader = csv.reader(lines, strict=True, **reading.dialect)
     rows, any_short = islice(_filled(reader), reading.title_rows, None), False
     try:
-        header = [name.strip() for name in next(rows)]
-        if header.count(field or "text") > 1:
+        names = [name.strip() for name in next(rows)]
+        if names.count(field or "text") > 1:
             raise EffdimError(f"{path} has two columns called {field or 'text'!r}. Rename one.")
         header = [
-            x if x and header.count(x) == 1 else f"{x} (column {n})".lstrip()
-            for n, x in enumerate(header, 1)
+            x if x and names.count(x) == 1 else f"{x} (column {n})".lstrip()
+            for n, x in enumerate(names, 1)
         ]
         for row in rows:
             if any(map(str.strip, row[len(header) :])):
@@ -113,9 +113,8 @@ def _check_untitled(lines: list[str], path: Path) -> None:
 
 
 def _is_title(row: list[str], header: list[str]) -> bool:
-    if len(row) != len(header) or not any(map(str.strip, row[1:])):
-        return True
-    return row[1].startswith(" ") and not header[1].startswith(" ")  # a sentence's comma
+    is_short = len(row) != len(header) or not any(map(str.strip, row[1:]))
+    return is_short or (row[1].startswith(" ") and not header[1].startswith(" "))  # a sentence
 
 
 def _swallows_rows(row: list[str]) -> bool:

@@ -52,9 +52,7 @@ def _fetch(url: str, path: Path) -> Path:
             for chunk in response.iter_content(1 << 16):
                 file.write(chunk)
                 if file.tell() > MAX_BYTES or time.monotonic() > deadline:
-                    raise ValueError(
-                        f"it is over the limit of {MAX_BYTES:,} B or {TOTAL_SECONDS} s"
-                    )
+                    raise ValueError(f"it is over the limit, {MAX_BYTES:,} B or {TOTAL_SECONDS} s")
             if not file.tell():
                 raise ValueError("the server sent nothing")
     return path

@@ -46,7 +46,7 @@ def read_records(
         else:
             paths, alone = _files(source)
         for path in paths:
-            yield from _file_records(path, dataset, warn, alone)
+            yield from _records_in(path, dataset, warn, alone)
 
 
 def _files(source: str) -> tuple[list[Path], bool]:
@@ -83,9 +83,7 @@ def _suffix(path: Path) -> str:
     return Path(re.sub(r"\.(gz|zstd?|bz2|xz)$", "", path.name.lower())).suffix
 
 
-def _file_records(
-    path: Path, dataset: DatasetSettings, warn: Warn, alone: bool
-) -> Iterator[Record]:
+def _records_in(path: Path, dataset: DatasetSettings, warn: Warn, alone: bool) -> Iterator[Record]:
     suffix, field = _suffix(path), dataset.field
     with opened(path) as raw:
         if suffix in _COLUMNAR or raw.peek().startswith(PARQUET):
@@ -95,9 +93,7 @@ def _file_records(
         if suffix in _PARSERS:
             yield from column_of(_PARSERS[suffix](file, path, field, warn), field, path, warn)
         elif field is not None:
-            raise EffdimError(
-                f"{path} is plain text, with no column {field!r}. Drop dataset.field."
-            )
+            raise EffdimError(f"{path} is plain text, with no columns. Drop dataset.field.")
         elif alone and not dataset.pack:
             yield from ([line.rstrip("\r\n")] for line in lines_of(file, path))
         else:
