@@ -57,10 +57,9 @@ def _label(metric: str, threshold: float) -> str:
 
 def _add_percent_axis(axes: Axes, run: RunData, view: str) -> None:
     ceilings = run.samples.loc[run.samples["view"] == view, "ceiling"]
-    top: Any = ceilings.mean()
-    percent = axes.secondary_yaxis(
-        "right", functions=(lambda k: 100 * k / top, lambda p: p * top / 100)
-    )
+    top = ceilings.mean()
+    scale: Any = (lambda k: 100 * k / top, lambda p: p * top / 100)
+    percent = axes.secondary_yaxis("right", functions=scale)
     percent.set_ylabel(
         f"% of {'ceiling' if ceilings.nunique() == 1 else 'mean ceiling'} ({top:.0f})"
     )

@@ -68,7 +68,6 @@ def _chart(metric: str) -> dict[str, object]:
         "metricSectionId": _SECTION,
         "type": "LINE",
         "metricKey": metric,
-        "displayName": f"{metric}, by {'component' if is_spectrum else 'layer'}",
         "xAxisKey": "step",
         "xAxisScaleType": "log" if is_spectrum else "linear",
         "scaleType": "linear",
