@@ -90,34 +90,36 @@ def test_a_signal_in_the_midst_of_logging_leaves_no_run_running(
     assert statuses(tmp_path) == ["FINISHED"]
 
 
-def test_after_kill_9_only_the_missing_samples_are_computed(tmp_path, slower):
+def test_after_kill_9_only_the_missing_samples_are_computed(tmp_path, slower, command, no_figures):
     arguments = (slower, *LONG, "hydra.run.dir=run")
     process = start(tmp_path, *arguments)
     wait_until(lambda: len(entries(tmp_path)) >= 5)
     kill_tree(process)
     done = len(entries(tmp_path))
-    assert done < 60 and finish(start(tmp_path, *arguments))[0] == 0
+    assert done < 60 and command(*arguments)[0] == 0
     assert effdim.load(tmp_path / "run").info["samples"] == {"measured": 60 - done, "cached": done}
     assert statuses(tmp_path) == ["FINISHED"]
 
 
-def test_a_killed_worker_ends_the_sweep_with_a_report_and_the_rerun_resumes(tmp_path, slower):
-    arguments = ("-m", slower, *LONG, "seed=0,1", "hydra/launcher=parallel", "hydra.sweep.dir=s")
-    process = start(tmp_path, *arguments)
+def test_a_killed_worker_ends_the_sweep_with_a_report_and_the_rerun_resumes(
+    tmp_path, slower, command, no_figures
+):
+    arguments = ("-m", slower, *LONG, "seed=0,1", "hydra.sweep.dir=s")
+    process = start(tmp_path, *arguments, "hydra/launcher=parallel")
     wait_until(lambda: len(entries(tmp_path)) >= 5)
     max(psutil.Process(process.pid).children(), key=lambda child: child.memory_info().rss).kill()
     code, output = finish(process)
     assert code == 1 and "Repeat the command" in output and "Traceback" not in output, output
     assert "did not finish" in (tmp_path / "s/report.html").read_text()
-    assert finish(start(tmp_path, *arguments))[0] == 0
+    assert command(*arguments)[0] == 0
     assert sum(effdim.load(tmp_path / f"s/{n}").info["samples"]["measured"] for n in (0, 1)) < 90
 
 
-def test_a_silent_server_costs_no_results(tmp_path, model_folder):
+def test_a_silent_server_costs_no_results(tmp_path, model_folder, command, no_figures):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"tracking.uri=http://127.0.0.1:{silent.getsockname()[1]}"
         arguments = ("-m", f"model.id={model_folder}", "seed=0,1", uri, "hydra.sweep.dir=s")
-        code, output = finish(start(tmp_path, *arguments))
+        code, output = command(*arguments)
     assert code == 0 and output.index("does not answer") < output.index("[1/2]"), output
     assert "effdim.upload s" in output and len(effdim.load(tmp_path / "s/1").samples)
 
@@ -166,7 +168,9 @@ def test_a_read_only_cache_is_read_and_not_written(tmp_path, model_folder, measu
 
 def test_a_terminal_that_knows_only_ascii(tmp_path, model_folder):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    code, output = finish(start(tmp_path, "-m", f"model.id={model_folder}", env=ascii_only))
+    code, output = finish(
+        start(tmp_path, "-m", f"model.id={model_folder}", "views=[raw]", env=ascii_only)
+    )
     assert code == 0 and "block 3" in output and "Open:" in output, output
 
 

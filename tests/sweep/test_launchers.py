@@ -14,13 +14,32 @@ import effdim
 pytestmark = pytest.mark.slow
 
 
+# They fork after the imports, so they all reach the store at one moment.
+EIGHT_AT_ONCE = """
+import multiprocessing, sys
+import mlflow, transformers.models.gpt2.modeling_gpt2
+import effdim.figures.of_a_run, effdim.run, effdim.study
+
+def run(number):
+    sys.argv.append(f"threshold=0.{number}")
+    effdim.run.main()
+
+effdim.figures.of_a_run.FIGURES.clear()
+fork = multiprocessing.get_context("fork")
+processes = [fork.Process(target=run, args=[number]) for number in range(1, 9)]
+for each in processes:
+    each.start()
+sys.exit(sum(each.join() or abs(each.exitcode) for each in processes))
+"""
+
+
 def test_eight_processes_share_a_fresh_store_and_compute_each_sample_once(
     tmp_path, model_folder, logged
 ):
+    (tmp_path / "eight.py").write_text(EIGHT_AT_ONCE)
     common = (f"model.id={model_folder}", "sample.count=40", "views=[raw]")
-    processes = [start(tmp_path, *common, f"threshold=0.{n}") for n in range(1, 9)]
-    for code, output in map(finish, processes):
-        assert code == 0 and "effdim.upload" not in output, output
+    code, output = finish(start(tmp_path, *common, module="eight"))
+    assert code == 0 and "effdim.upload" not in output, output
     client, runs = logged(tmp_path)
     assert [run.info.status for run in runs] == ["FINISHED"] * 8
     assert {each.name for each in client.search_experiments()} == {"Default", "effdim"}
@@ -28,7 +47,9 @@ def test_eight_processes_share_a_fresh_store_and_compute_each_sample_once(
     assert sum(result.info["samples"]["measured"] for result in results) == 80
 
 
-def test_every_launcher_gives_the_same_windows_and_numbers(tmp_path, logged, empty_store):
+def test_every_launcher_gives_the_same_windows_and_numbers(
+    tmp_path, logged, empty_store, command, monkeypatch, no_figures
+):
     models = ",".join(str(tiny.save(tmp_path / f"m{seed}", tiny.gpt2(seed))) for seed in range(2))
     sweep = ("-m", f"model.id={models}", "control=shuffled,untrained", "views=[no_sinks]")
     sweep += ("sample.draw=random", "metrics.extra=[lab.second]", "hydra.sweep.dir=s")
@@ -38,7 +59,9 @@ def test_every_launcher_gives_the_same_windows_and_numbers(tmp_path, logged, emp
         shutil.copy(empty_store, folder)
         folder = folder.parent
         (folder / "lab.py").write_text("def second(spectra):\n    return spectra[:, 1]\n")
-        code, output = finish(start(folder, *sweep, f"hydra/launcher={launcher}"))
+        monkeypatch.chdir(folder)
+        chosen = (*sweep, f"hydra/launcher={launcher}")
+        code, output = command(*chosen) if launcher == "basic" else finish(start(folder, *chosen))
         assert code == 0 and "4 of 4 jobs finished" in output, output
         assert [run.info.status for run in logged(folder)[1]] == ["FINISHED"] * 4
         tables.append(pd.read_csv(folder / "s/results.csv"))

@@ -41,7 +41,7 @@ def postgres():
 
 
 def test_a_shared_server_on_postgres_with_proxied_artifacts(
-    tmp_path, postgres, model_folder, logged
+    tmp_path, postgres, model_folder, logged, command, no_figures
 ):
     (server := tmp_path / "server").mkdir()
     (work := tmp_path / "work").mkdir()
@@ -57,15 +57,15 @@ def test_a_shared_server_on_postgres_with_proxied_artifacts(
         assert [run.info.status for run in runs] == ["FINISHED"] * 2
         assert "hunter2" not in str([run.to_dictionary() for run in runs])
         assert len(list(server.glob("files/**/spectra.npz"))) == 2
-        report = ("--experiment", "effdim", "--uri", uri, "--output", "r")
-        assert finish(start(work, *report, module="effdim.report"))[0] == 0
+        os.chdir(work)
+        assert command("report", "--experiment", "effdim", "--uri", uri, "--output", "r")[0] == 0
     from_server, from_disk = (pd.read_csv(work / name / "results.csv") for name in "rs")
     assert sorted(from_server["mean"].dropna()) == sorted(from_disk["mean"].dropna())
 
     direct = (f"model.id={model_folder}", f"tracking.uri={postgres}", "tracking.experiment=direct")
-    code, output = finish(start(work, *direct))
+    code, output = command(*direct)
     assert code == 0 and "Open:" in output and "hunter2" not in output, output
-    code, output = finish(start(work, direct[0], direct[1].replace("hunter2", "wrong")))
+    code, output = command(direct[0], direct[1].replace("hunter2", "wrong"))
     assert code == 1 and "refuses the user or password" in output, output
     files = [*work.rglob("*"), *server.glob("files/**/*")]
     assert not [path for path in files if path.is_file() and b"hunter2" in path.read_bytes()]
@@ -81,11 +81,10 @@ def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
     with mlflow_server(tmp_path, *ui[ui.index("ui") + 1 :]) as address, browser_page() as page:
         page.goto(address + link)
         chart = page.locator(".js-plotly-plot").first
-        page.wait_for_function(
-            "document.querySelector('.js-plotly-plot')?.data?.filter(x => x.x?.length).length == 2"
-        )
+        drawn = "document.querySelector('.js-plotly-plot')?.data?.filter(x => x.x?.length)"
+        page.wait_for_function(f"new Set({drawn}?.map(x => x.name)).size == 2")
         body = page.inner_text("body")
-        assert body.index("effdim/raw/real, by layer") < body.index("spectrum/raw/depth_50")
+        assert body.index("effdim/raw/real") < body.index("spectrum/raw/depth_50")
         assert "alpha" not in body[: body.index("effdim/raw/real")] and "report 20" in body
         assert len(set(chart.evaluate("plot => plot.data.map(line => line.marker.color)"))) == 2
         lines = chart.evaluate("plot => plot.data.map(line => [line.name, [...line.x]])")

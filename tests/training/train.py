@@ -39,6 +39,7 @@ def train(name, folder, callbacks=(), lora=False, **changes):
         model,
         transformers.TrainingArguments(str(folder), save_only_model=True, **options | changes),
         train_dataset=[{"input_ids": each, "labels": each} for each in ids],
+        data_collator=transformers.default_data_collator,
         processing_class=tokenizer,
         callbacks=list(callbacks),
     )
