@@ -8,7 +8,9 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	@# On every core, unlike pip. Libraries' own tests are never imported, and some do not compile.
+	$(BIN)/python -m compileall -q -j 0 -x '/(tests?|testing/_internal)/' .venv/lib src
 	touch $@
 
 run: setup
