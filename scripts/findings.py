@@ -1,4 +1,4 @@
-"""Regenerate the figures and numbers of docs/findings.md. Takes about 30 minutes on 2 cores."""
+"""Regenerate the figures and numbers of docs/findings.md. Takes about 25 minutes on 2 cores."""
 
 import argparse
 from collections.abc import Callable
@@ -135,15 +135,17 @@ def the_last_five_percent(alice: Measure) -> None:
 
 def stable_ranks(wikitext: Measure) -> None:
     """Of the means by position. The product of two halves' means cancels their noise."""
-    run = wikitext(length=512, count=1, pool=120, views=["raw"], keep_states=120 * 128)
-    rows, measured = run.rows().query("position > 0"), []
+    run = wikitext(length=512, count=1, pool=60, views=["raw"], keep_states=60 * 512)
+    rows, measured, noise = run.rows().query("position > 0"), [], []
     for layer in [*range(12), 13]:
         states = pd.DataFrame(run.states(layer)).loc[rows.index]
         means = states.groupby([rows["window"] % 2, rows["position"]]).mean()
         first, second = ((means.loc[x] - means.loc[x].mean()).to_numpy(float) for x in (0, 1))
         values = np.linalg.eigvalsh(first @ second.T + second @ first.T)
         measured.append(values.sum() / values.max())
+        noise.append(-values.min() / values.max())  # without noise, none would be negative
     check("Stable rank of GPT-2's positions", STABLE_RANKS, measured, tolerance=0.1)
+    show("Their noise, over the top eigenvalue", pd.DataFrame([noise]).round(2))
 
 
 def mean_cosines(sentences: Measure) -> None:
