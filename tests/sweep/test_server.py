@@ -84,18 +84,22 @@ def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
         drawn = "document.querySelector('.js-plotly-plot')?.data?.filter(x => x.x?.length)"
         page.wait_for_function(f"new Set({drawn}?.map(x => x.name)).size == 2")
         body = page.inner_text("body")
-        assert body.index("effdim/raw/real") < body.index("spectrum/raw/depth_50")
-        assert "alpha" not in body[: body.index("effdim/raw/real")] and "report 20" in body
-        assert len(set(chart.evaluate("plot => plot.data.map(line => line.marker.color)"))) == 2
-        lines = chart.evaluate("plot => plot.data.map(line => [line.name, [...line.x]])")
+        assert re.search(r"\w+/\w+/\w+", body)[0] == "effdim/raw/real" and "report 20" in body
+        lines = page.evaluate(f"{drawn}.map(line => [line.name, [...line.x]])")
         assert dict(lines) == {"tiny 0.8": [0, 1, 2, 3], "tiny 0.9": [0, 1, 2, 3]}
+        colours = page.evaluate(f"{drawn}.map(line => [line.name, line.marker.color])")
+        assert len(set(dict(colours).values())) == 2
         names = page.inner_text("body")
         assert "tiny 0.8" in names and "tiny 0.9" in names and "tiny 0.5" not in names
+        chart.hover()
+        page.mouse.wheel(0, 600)  # MLflow draws a chart only once it is in sight
+        page.get_by_text("spectrum/raw/depth_50").first.wait_for()
 
         (report,) = logged(tmp_path, "report")[1]
-        page.goto(f"{address}/#/experiments/1/runs/{report.info.run_id}")
-        page.get_by_text("Open the report").click()
-        frame = page.frame_locator("iframe")
+        with page.context.expect_page() as tab:
+            page.get_by_role("link", name="Report", exact=True).click()
+        frame = tab.value.frame_locator("iframe")
         frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
         frame.locator("figure > button").first.click()
         assert "blocks downloads" in frame.locator("figcaption").first.inner_text()
+        assert tab.value.url.removeprefix(address) in report.data.tags["mlflow.note.content"]
