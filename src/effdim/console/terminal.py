@@ -56,7 +56,8 @@ def progress_bar(live: bool) -> Iterator[messages.Progress]:
         bar.update(tasks[stage], completed=done, total=total)
         if not draws and done and bar.get_time() - last_line > LOG_EVERY_SECONDS:
             last_line, left = bar.get_time(), bar.tasks[tasks[stage]].time_remaining
-            rest = f" of {total:,}, about {left:.0f} s left" if total and left else " so far"
+            rest = f" of {total:,}" if total else " so far"
+            rest += f", about {left:.0f} s left" if left else ""
             console.print(f"{stage}: {done:,}{rest}", highlight=False)
 
     try:
