@@ -36,6 +36,6 @@ function drawAblations(chosen) {
     const row = plotRow(within, caption, members, { slides: false });
     const traces = members.map((run) => ablationTraces(chosen, run));
     plot(row, traces.flatMap((each) => each.sizes), { x: "Relative depth", y: "Components", legend: chosen.title, yaxis: { range } });
-    plot(row, traces.flatMap((each) => each.damage), { x: "Components kept", y: "KL divergence (nats)", yaxis: { type: "log" } });
+    plot(row, traces.flatMap((each) => each.damage), { x: "Components kept", y: "KL divergence (nats)", yaxis: { type: "log", exponentformat: "power" } });
   }
 }

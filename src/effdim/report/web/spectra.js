@@ -35,7 +35,7 @@ function drawSpectra(palette) {
       return { name, x: ranks, y: stored(layers[place])[which], mode: "lines", line: { color: palette[at % palette.length] }, showlegend: true };
     });
     const row = plotRow(within, "", chosen(), { parent });
-    plot(row, traces(0), { x: "Component", y: "Variance (%)", xaxis: { type: "log" }, yaxis: { type: "log" } });
+    plot(row, traces(0), { x: "Component", y: "Variance (%)", xaxis: { type: "log" }, yaxis: { type: "log", exponentformat: "power" } });
     plot(row, traces(1), { x: "Components", y: "Cumulative variance (%)", yaxis: { range: [0, 102] } });
   }
 
