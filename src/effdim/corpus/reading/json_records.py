@@ -23,7 +23,7 @@ def json_lines_rows(file: IO[str], path: Path, field: str | None, warn: Warn) ->
         try:
             yield from [json.loads(line)] if line.strip() else []
         except json.JSONDecodeError as error:
-            raise ValueError(f"line {number}: {error.msg}") from None
+            raise EffdimError(f"{path} has invalid JSON at line {number}: {error.msg}.") from None
 
 
 def json_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Iterator[Any]:
@@ -49,7 +49,7 @@ def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any
             part, text = text[:end], text[end:] + more
             if "NaN" in part or "Infinity" in part:
                 part = _NOT_A_NUMBER.sub(lambda match: match[1] or "null", part)
-            depth = check_json(part, depth)
+            depth = check_json(part, depth, path)
             if part:
                 parser.send(part.encode())
             line += part.count("\n")
@@ -59,7 +59,8 @@ def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any
             found.clear()
         parser.close()
     except ijson.JSONError as error:
-        raise ValueError(f"line {line} or later: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        raise EffdimError(f"{path} has invalid JSON at line {line} or later: {cause}") from None
     yield from found
 
 

@@ -37,10 +37,10 @@ def peek(items: Iterator[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
     return head, chain(head, items)
 
 
-def check_json(part: str, depth: int) -> int:
+def check_json(part: str, depth: int, path: Path) -> int:
     """Takes a part that ends outside any string, and returns the depth after it."""
     if half := _HALF_A_PAIR.search(part):  # ijson would put a question mark in its place
-        raise ValueError(f"it holds half of a surrogate pair, {half[0]}")
+        raise EffdimError(f"{path} holds half of a surrogate pair, {half[0]}. Mend or remove it.")
     steps = (1 if each in "[{" else -1 for each in _BRACKET.findall(part) if each)
     depths = list(accumulate(steps, initial=depth))
     if max(depths) > MAX_DEPTH:
