@@ -15,7 +15,7 @@ from effdim.figures.colours import PALETTE
 from effdim.figures.comparison import draw_cka
 from effdim.figures.saving import save_figure
 from effdim.figures.style import BAR, GUIDE, draw_series, finish_panel, panels, whole_numbers
-from effdim.results.selection import series
+from effdim.runs.selection import series
 
 ROOT = Path(__file__).resolve().parents[1]
 ALICE = yaml.safe_load((ROOT / "conf/dataset/alice.yaml").read_text("utf-8"))

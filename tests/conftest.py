@@ -101,6 +101,20 @@ def store(empty_store, tmp_path):
     return Path(shutil.copy(empty_store, tmp_path / "outputs"))
 
 
+@pytest.fixture
+def logged():
+    """The jobs' runs in a store, oldest first."""
+
+    from mlflow import MlflowClient
+
+    def call(uri, kind="run"):
+        client = MlflowClient(uri if isinstance(uri, str) else f"sqlite:///{uri}/outputs/mlflow.db")
+        experiment = client.get_experiment_by_name("effdim").experiment_id
+        return client, client.search_runs([experiment], f"tags.`effdim.kind` = '{kind}'")[::-1]
+
+    return call
+
+
 def pytest_collection_finish():
     gc.set_threshold(GC_THRESHOLD)
     gc.freeze()  # or each release of a model searches all that was imported

@@ -64,7 +64,8 @@ def test_the_bundled_texts_fill_their_windows(name, windows):
 def test_every_real_text_runs(texts, measure):
     needs = {"verwandlung_latin1.txt": {"encoding": "latin-1"}}
     needs |= {f"gsm8k_test.{suffix}": {"field": "question"} for suffix in ("jsonl", "parquet")}
-    results = {path.name: measure(path, **needs.get(path.name, {})) for path in texts.iterdir()}
+    files = [path for path in texts.iterdir() if path.is_file()]
+    results = {path.name: measure(path, **needs.get(path.name, {})) for path in files}
     assert all(result.info["text"]["samples"] == 2 for result in results.values())
     assert results["gsm8k_test.jsonl"].samples.equals(results["gsm8k_test.parquet"].samples)
     for name in needs:

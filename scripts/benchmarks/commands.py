@@ -65,7 +65,7 @@ def report(options: argparse.Namespace, scratch: Path) -> bool:
 
 def server(options: argparse.Namespace, scratch: Path) -> bool:
     """A report on 1,000 runs of a small model from an MLflow server. A fifth are repeats."""
-    from effdim.ledger import Outcome
+    from effdim.runs.ledger import Outcome
     from effdim.settings import TrackingSettings
     from effdim.tracking.runs import log_result
     from effdim.tracking.store import open_store
@@ -131,7 +131,7 @@ def draw(options: argparse.Namespace, scratch: Path) -> bool:
     """64 random windows from a small text and from 1 GB, up to the forward pass."""
     prose = BUNDLED["bundled:prose"].read_bytes()
     script = (
-        "import sys, time; from effdim.api import plan_for; "
+        "import sys, time; from effdim.api.from_model import plan_for; "
         "settings = dict(source=sys.argv[1], draw='random', count=64); "
         f"plan = plan_for({options.model!r}, None, None, settings); "
         "print(f'drawn in {plan.seconds:.1f} s')"
@@ -150,7 +150,7 @@ def draw(options: argparse.Namespace, scratch: Path) -> bool:
 
 def _copies(result: effdim.Result, folder: Path, count: int) -> None:
     """Runs that differ in threshold and offset, each with numbers of its own."""
-    from effdim.results.files import write_data
+    from effdim.runs.files import write_data
     from effdim.storage.atomic import write_json
 
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ import transformers
 from benchmarks.timing import race
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from effdim.api import plan_for
+from effdim.api.from_model import plan_for
 from effdim.corpus.settings import BUNDLED
 from effdim.measuring.plan import Plan, prepare
 from effdim.models.device import precision_set, resolve_device

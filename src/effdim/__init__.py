@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from effdim.version import __version__ as __version__
+from effdim.storage.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from effdim.api import measure
-    from effdim.arrays import from_states
-    from effdim.callback import Callback
-    from effdim.collection import collect
+    from effdim.api.callback import Callback
+    from effdim.api.collection import collect
+    from effdim.api.from_arrays import from_states
+    from effdim.api.from_model import measure
     from effdim.comparing.comparison import compare
     from effdim.errors import EffdimError
     from effdim.geometry.dimension import effective_dim
@@ -29,15 +29,15 @@ __all__ = [
 
 # Imported on first use, so that `effdim --help` does not wait for torch.
 _HOMES = {
-    "Callback": "effdim.callback",
+    "Callback": "effdim.api.callback",
     "EffdimError": "effdim.errors",
     "Result": "effdim.result",
-    "collect": "effdim.collection",
+    "collect": "effdim.api.collection",
     "compare": "effdim.comparing.comparison",
     "effective_dim": "effdim.geometry.dimension",
-    "from_states": "effdim.arrays",
+    "from_states": "effdim.api.from_arrays",
     "load": "effdim.result",
-    "measure": "effdim.api",
+    "measure": "effdim.api.from_model",
 }
 
 

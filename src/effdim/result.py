@@ -11,11 +11,11 @@ import pandas as pd
 
 from effdim.errors import EffdimError, did_you_mean
 from effdim.figures.of_a_run import figure_files, save_figures
-from effdim.results import kept
-from effdim.results.data import RunData
-from effdim.results.files import RECORD_FILE, data_files, read_data, read_record, write_data
-from effdim.results.labels import run_name
-from effdim.results.tables import metric_names
+from effdim.runs import kept
+from effdim.runs.data import RunData
+from effdim.runs.files import RECORD_FILE, data_files, read_data, read_record, write_data
+from effdim.runs.labels import run_name
+from effdim.runs.tables import metric_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.tensors import check_writable

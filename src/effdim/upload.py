@@ -9,15 +9,15 @@ from pathlib import Path
 
 from effdim.console.ending import exit_code_of
 from effdim.console.terminal import progress_bar, say
-from effdim.credentials import MASK
 from effdim.errors import EffdimError
-from effdim.ledger import find_jobs
+from effdim.messages.credentials import MASK
+from effdim.messages.wording import counted
 from effdim.result import Result, load
+from effdim.runs.ledger import find_jobs
 from effdim.settings import TrackingSettings
 from effdim.tracking.runs import close_abandoned, log_report, log_result
 from effdim.tracking.store import Store, open_store
 from effdim.tracking.views import publish_view
-from effdim.wording import counted
 
 
 def main(arguments: list[str] | None = None) -> None:

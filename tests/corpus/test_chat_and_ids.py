@@ -9,7 +9,7 @@ import torch
 from oracle import assert_spectra_close, svd_spectrum
 
 from effdim import EffdimError
-from effdim.api import plan_for
+from effdim.api.from_model import plan_for
 
 TEMPLATE = (
     "{% for turn in messages %}<s>{{ turn.role }}\n{{ turn.content | trim }}</s>\n{% endfor %}"

@@ -9,7 +9,7 @@ from oracle import halves
 import effdim
 from effdim import EffdimError
 from effdim.geometry.twonn import twonn
-from effdim.measuring import room
+from effdim.measuring import memory
 
 
 def test_halves_are_ordinary_metrics_and_a_further_threshold_is_cached(
@@ -55,8 +55,8 @@ def test_twonn_on_one_row_a_window(measure, rows):
 
 def test_a_pool_that_nothing_can_hold_is_refused_up_front(measure, monkeypatch, no_weights):
     no_weights()
-    assert room.host_memory() > 10**8
-    monkeypatch.setattr(room, "host_memory", lambda: 50_000)
+    assert memory.host_memory() > 10**8
+    monkeypatch.setattr(memory, "host_memory", lambda: 50_000)
     with pytest.raises(EffdimError, match=r"sample\.pool=4 and 2 views.*\nLower sample\.pool"):
         measure(pool=4)
 
@@ -66,14 +66,14 @@ def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder):
     """It refuses mixed devices, and float64 on MPS. With little memory, moments go to the host."""
     script = f"""
 import effdim, fake_gpu, pandas as pd
-from effdim.measuring import schedule
+from effdim.measuring import loop
 from effdim.models import loading
 options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
     keep_components=True, ablation="project", layers=[1], views=["raw", "no_sinks.standardized"])
 cpu = effdim.measure({str(model_folder)!r}, **options)
 loading.find_spec = lambda name: None  # safetensors would look for a real device
-stacks = schedule._stacks
-schedule._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
+stacks = loop._stacks
+loop._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
 for device, memory in [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)]:
     fake_gpu.patch(memory)
     with fake_gpu.Sim():

@@ -14,8 +14,8 @@ from effdim.report.page import page
 from effdim.report.pairs import pairs_of
 from effdim.report.paper import paper_figures
 from effdim.report.runs import Curves, summarised
-from effdim.results.layers import model_layers
-from effdim.results.selection import spread_ranks
+from effdim.runs.layers import model_layers
+from effdim.runs.selection import spread_ranks
 
 HOSTILE = "=cmd|'$x^$<img src=x onerror=window.ran=1><b>@DATA@"
 

@@ -11,7 +11,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import effdim
-from effdim.results.labels import flat_settings
+from effdim.runs.labels import flat_settings
 from effdim.settings import Settings
 from effdim.sweep.schema import CONF, register_schema, settings_of
 

@@ -74,7 +74,7 @@ def test_every_launcher_gives_the_same_windows_and_numbers(
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs malloc_trim")
 def test_memory_is_flat_from_job_to_job_also_when_jobs_fail(command, tmp_path, monkeypatch, store):
-    from effdim.ledger import Sweep
+    from effdim.runs.ledger import Sweep
 
     # 50 MB each, all of which a pass reads. Every other one overflows after it has loaded.
     folders = []

@@ -19,7 +19,7 @@ from effdim.comparing.difference import (
 from effdim.comparing.space import SHARED_COORDINATES, overlap_table, similarity_table
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.result import Result, load
-from effdim.results.labels import run_names
+from effdim.runs.labels import run_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv

@@ -11,11 +11,11 @@ import pandas as pd
 from effdim.geometry.metrics import COUNTS
 from effdim.geometry.statistics import MIN_SAMPLES_FOR_P, Summary, clipped, paired_difference
 from effdim.geometry.two_runs import adjusted_difference, can_be_tested, unpaired_difference
-from effdim.results.data import RunData
-from effdim.results.layers import Layers
-from effdim.results.record import Record
-from effdim.results.tables import metric_arrays, stacked
-from effdim.results.thresholds import counts_at
+from effdim.runs.data import RunData
+from effdim.runs.layers import Layers
+from effdim.runs.record import Record
+from effdim.runs.tables import metric_arrays, stacked
+from effdim.runs.thresholds import counts_at
 
 COVARIATE = "distinct_tokens"
 LEAST_OVERLAP = 0.25  # of the narrower range of the covariate

@@ -11,9 +11,9 @@ from effdim.geometry.similarity import Layer, cka, overlaps
 from effdim.geometry.spectrum import EPS32, scaled
 from effdim.geometry.views import VIEWS
 from effdim.messages import Warn
-from effdim.results import kept
-from effdim.results.data import RunData
-from effdim.wording import layer_list
+from effdim.messages.wording import layer_list
+from effdim.runs import kept
+from effdim.runs.data import RunData
 
 SINK_SHARE = 0.25  # of the variance; CKA goes by its square, and sinks share one direction
 _WINDOW = 2**32  # more than any position

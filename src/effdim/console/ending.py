@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from effdim.console.terminal import say
-from effdim.credentials import redact
 from effdim.errors import EffdimError, EffdimWarning
-from effdim.signals import Terminated, unwind_on_sigterm
+from effdim.messages.credentials import redact
+from effdim.storage.signals import Terminated, unwind_on_sigterm
 
 # By default, Python spends a fifth of a short command looking for cycles among torch's imports.
 GC_THRESHOLD = 50_000

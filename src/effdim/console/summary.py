@@ -4,10 +4,10 @@ from typing import Any
 
 from effdim.console.terminal import print_table, say
 from effdim.geometry.statistics import LEVEL
-from effdim.results.analyses import analyses_of
-from effdim.results.data import RunData
-from effdim.results.labels import condition_names, heading
-from effdim.results.selection import series
+from effdim.runs.analyses import analyses_of
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.selection import series
 
 
 def show_result(run: RunData) -> None:

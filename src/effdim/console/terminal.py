@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from effdim import messages
-from effdim.credentials import redact
+from effdim.messages.credentials import redact
 
 _STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

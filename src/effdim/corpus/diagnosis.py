@@ -7,7 +7,7 @@ from effdim.corpus.settings import dataset_name
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
 from effdim.messages import Warn
-from effdim.wording import counted
+from effdim.messages.wording import counted
 
 UNKNOWN_SHARE = 0.02
 _TEMPLATE_MARKS = (

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from effdim.checks import (
+from effdim.corpus.controls import TOKEN_CONTROLS
+from effdim.errors import EffdimError
+from effdim.geometry.views import REDUCTIONS
+from effdim.messages.checks import (
     check_at_least,
     check_choice,
     check_filled,
     check_switch,
 )
-from effdim.corpus.controls import TOKEN_CONTROLS
-from effdim.errors import EffdimError
-from effdim.geometry.views import REDUCTIONS
 
 BUNDLED = {
     f"bundled:{name}": Path(__file__).with_name("texts") / file

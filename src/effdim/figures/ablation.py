@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import BAR, GUIDE, colour_bar, panels, whole_numbers
-from effdim.results.data import RunData
-from effdim.results.labels import flat_settings
+from effdim.runs.data import RunData
+from effdim.runs.labels import flat_settings
 
 FLOOR = 1e-6  # nats; a log axis cannot show 0
 

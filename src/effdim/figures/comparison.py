@@ -16,7 +16,7 @@ from effdim.figures.style import (
     whole_numbers,
 )
 from effdim.geometry.statistics import LEVEL
-from effdim.results.layers import Layers
+from effdim.runs.layers import Layers
 
 
 def comparison_figure(

@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import LEGEND_LINE, draw_series, layer_label, view_panels
 from effdim.geometry.metrics import COUNTS
-from effdim.results.data import RunData
-from effdim.results.labels import heading
-from effdim.results.selection import series
+from effdim.runs.data import RunData
+from effdim.runs.labels import heading
+from effdim.runs.selection import series
 
 
 def convergence_figure(run: RunData) -> Figure:

@@ -7,9 +7,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from effdim.figures.style import BAR, GUIDE, colour_bar, finish_panel, panels, whole_numbers
-from effdim.results.data import RunData
-from effdim.results.labels import condition_names, heading
-from effdim.results.selection import mean_shares
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.selection import mean_shares
 
 
 def cumulative_figure(run: RunData) -> Figure:

@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import GUIDE, LEGEND_LINE, draw_series, layer_label, view_panels
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_P
-from effdim.results.data import RunData
-from effdim.results.labels import condition_names, heading
-from effdim.results.selection import series
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.selection import series
 
 
 def gap_figure(run: RunData) -> Figure:

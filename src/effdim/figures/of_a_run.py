@@ -5,7 +5,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from effdim.results.data import RunData
+from effdim.runs.data import RunData
 from effdim.settings import Settings
 from effdim.storage.atomic import atomic_path
 

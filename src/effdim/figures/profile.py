@@ -15,9 +15,9 @@ from effdim.figures.style import (
     whole_numbers,
 )
 from effdim.geometry.metrics import THRESHOLD_METRICS
-from effdim.results.data import RunData
-from effdim.results.labels import condition_names, heading
-from effdim.results.selection import series
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.selection import series
 
 
 def profile_figure(

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from effdim.figures.style import CONDITION_STYLES, GUIDE, finish_panel, panels, whole_numbers
-from effdim.results.data import RunData
-from effdim.results.labels import condition_names, heading
-from effdim.results.selection import mean_shares, series
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.selection import mean_shares, series
 from effdim.settings import FigureSettings
 
 LEADING = 50

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from effdim.figures.colours import PALETTE
-from effdim.results.layers import Layers
+from effdim.runs.layers import Layers
 
 # Markers differ as well as colours, for print in grey.
 CONDITION_STYLES: dict[str, dict[str, Any]] = {

@@ -15,17 +15,17 @@ import pandas as pd
 from effdim.corpus.window import Window
 from effdim.geometry.halves import CURVES
 from effdim.measuring.extra import code_hash, extra_column, extra_metrics
-from effdim.measuring.journal import Journal
+from effdim.measuring.log import Journal
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantities.tokens import sinks_table
 from effdim.measuring.quantity import Measurement, Measurements
 from effdim.measuring.token_notes import token_notes
-from effdim.results.kept import NO_VALUE, by_layer
-from effdim.results.labels import flat_settings
-from effdim.results.layers import Layers
-from effdim.results.notes import ceiling_warnings, pool_warnings, profile_notes
-from effdim.results.record import ModelRecord, Record, TextRecord
-from effdim.results.tables import (
+from effdim.runs.kept import NO_VALUE, by_layer
+from effdim.runs.labels import flat_settings
+from effdim.runs.layers import Layers
+from effdim.runs.notes import ceiling_warnings, pool_warnings, profile_notes
+from effdim.runs.record import ModelRecord, Record, TextRecord
+from effdim.runs.tables import (
     SINK_COLUMNS,
     Columns,
     metric_names,
@@ -34,8 +34,7 @@ from effdim.results.tables import (
 )
 from effdim.settings import Settings
 from effdim.storage.cache import METHOD_VERSION, key_of
-from effdim.storage.version import FORMAT_VERSION
-from effdim.version import __version__
+from effdim.storage.version import FORMAT_VERSION, __version__
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "pandas")
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from effdim.errors import EffdimError, first_line
-from effdim.results.tables import TAKEN_NAMES
+from effdim.runs.tables import TAKEN_NAMES
 
 
 def extra_metrics(extra: list[Any]) -> dict[str, Callable[..., Any]]:

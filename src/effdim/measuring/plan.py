@@ -17,17 +17,17 @@ from effdim.corpus.settings import SampleSettings
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
 from effdim.measuring.extra import extra_metrics
-from effdim.measuring.journal import Journal
 from effdim.measuring.keys import model_key
+from effdim.measuring.log import Journal
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantity import Extent
 from effdim.messages import Progress, Warn, no_progress
+from effdim.messages.wording import counted
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
 from effdim.models.network import Network, untrained_network
 from effdim.settings import AblationSettings, Settings
 from effdim.storage.disk import check_disk
-from effdim.wording import counted
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from effdim.corpus.window import Window
 from effdim.measuring.keys import windows_key
 from effdim.measuring.plan import Plan
-from effdim.results.record import ModelRecord, TextRecord
+from effdim.runs.record import ModelRecord, TextRecord
 
 PREVIEW_TOKENS = 60
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from effdim.geometry.views import VIEWS
 from effdim.measuring.quantity import Measurement
-from effdim.results.layers import Layers
+from effdim.messages.wording import counted, layer_list
+from effdim.runs.layers import Layers
 from effdim.settings import Settings
-from effdim.wording import counted, layer_list
 
 MASKED_SHARE = 0.01
 TOKENS_FOR_EACH_OF_THE_FEW = 10  # so that 5 of 8 tokens are not called a few

@@ -7,10 +7,10 @@ from typing import Any
 from torch import nn
 
 from effdim.errors import EffdimError
+from effdim.messages.wording import counted
 from effdim.models.anatomy import Anatomy
 from effdim.models.loading import Loaded
 from effdim.models.wrappers import inner_model
-from effdim.wording import counted
 
 # Masks and tables that older releases saved, and that are now computed.
 _LEGACY_BUFFERS = re.compile(

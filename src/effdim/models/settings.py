@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from effdim.checks import (
+from effdim.messages.checks import (
     check_at_least,
     check_choice,
     check_filled,

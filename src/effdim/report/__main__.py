@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from effdim.console.ending import exit_code_of
 from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError
-from effdim.ledger import find_jobs
+from effdim.messages.wording import counted
+from effdim.runs.ledger import find_jobs
 from effdim.settings import TrackingSettings
-from effdim.wording import counted
 
 
 def main(arguments: list[str] | None = None) -> None:

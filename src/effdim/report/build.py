@@ -13,7 +13,7 @@ from effdim.report.page import TITLE, page
 from effdim.report.pairs import keyed, pair_tables, pairs_of
 from effdim.report.paper import paper_figures
 from effdim.report.runs import Failure, Run
-from effdim.results.tables import PROFILE_COLUMNS
+from effdim.runs.tables import PROFILE_COLUMNS
 from effdim.storage.atomic import write_text
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv

@@ -13,7 +13,7 @@ from effdim.comparing.difference import UNEQUAL_VOCABULARY
 from effdim.figures.colours import colours
 from effdim.models.settings import CHECKPOINT, model_name
 from effdim.report.runs import Run
-from effdim.results.labels import NAMED_BY, varying_settings
+from effdim.runs.labels import NAMED_BY, varying_settings
 
 CURVES = ("model.step", "sample.pool", "sample.length")  # numbers that deserve an axis
 # Where settings vary together, the first of these names them.

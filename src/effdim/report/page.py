@@ -7,12 +7,12 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
+from effdim.messages.wording import counted
 from effdim.report import definitions
 from effdim.report.dimensions import Dimension, varying
 from effdim.report.page_data import packed_data
 from effdim.report.pairs import Pair
 from effdim.report.runs import Failure, Run
-from effdim.wording import counted
 
 TITLE = "effdim report"
 _WEB = Path(__file__).with_name("web")

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 from matplotlib.figure import Figure
 
+from effdim.messages.wording import slug
 from effdim.report import drawing
 from effdim.report.dimensions import CURVES, Dimension, facets
 from effdim.report.drawing import Facets
 from effdim.report.runs import Run
-from effdim.wording import slug
 
 FACETS_PER_FIGURE = 4
 Draw: TypeAlias = Callable[[Facets], Figure]

@@ -11,15 +11,15 @@ from effdim.comparing.difference import Side, side_of
 from effdim.errors import EffdimError
 from effdim.geometry.metrics import COUNTS
 from effdim.geometry.statistics import Summary, summarise
-from effdim.ledger import Job
 from effdim.messages import Progress, no_progress
 from effdim.result import Result, load
-from effdim.results.labels import condition_names, flat_settings, flat_settings_of
-from effdim.results.layers import Layers
-from effdim.results.record import Record
-from effdim.results.selection import mean_shares, spread_ranks
-from effdim.results.tables import SUMMARY_COLUMNS
-from effdim.results.thresholds import counts_at
+from effdim.runs.labels import condition_names, flat_settings, flat_settings_of
+from effdim.runs.layers import Layers
+from effdim.runs.ledger import Job
+from effdim.runs.record import Record
+from effdim.runs.selection import mean_shares, spread_ranks
+from effdim.runs.tables import SUMMARY_COLUMNS
+from effdim.runs.thresholds import counts_at
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from effdim.errors import EffdimError
-from effdim.wording import size_text
+from effdim.messages.wording import size_text
 
 
 def check_disk(size: int, folders: list[Path], remedy: str) -> None:

@@ -1,9 +1,10 @@
-"""The version of what is stored in run folders, sweep folders and MLflow."""
+"""The release, and the format of what it stores in run folders, sweep folders and MLflow."""
 
 from typing import Any
 
 from effdim.errors import EffdimError
 
+__version__ = "0.2.0"
 # Raising it means keeping a reader for every earlier one.
 FORMAT_VERSION = 2
 

@@ -19,8 +19,9 @@ from hydra._internal.utils import get_args_parser
 
 from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError, first_line
-from effdim.ledger import Job, Outcome, Sweep
-from effdim.signals import uninterrupted
+from effdim.messages.wording import counted
+from effdim.runs.ledger import Job, Outcome, Sweep
+from effdim.storage.signals import uninterrupted
 from effdim.sweep import submitted
 from effdim.sweep.mistakes import check_syntax, explain
 from effdim.sweep.preflight import Launch, Preflight
@@ -29,7 +30,6 @@ from effdim.sweep.workers import LOCAL, SLURM
 from effdim.tracking.runs import close_abandoned, log_report
 from effdim.tracking.store import Store, open_store
 from effdim.tracking.views import publish_view
-from effdim.wording import counted
 
 
 def run_app(app: Callable[[], None]) -> int:

@@ -17,9 +17,9 @@ from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from omegaconf import DictConfig, ListConfig, OmegaConf, read_write
 
 from effdim.errors import EffdimError
+from effdim.messages.wording import natural_order
 from effdim.settings import Settings
 from effdim.sweep.schema import CONF, settings_of
-from effdim.wording import natural_order
 
 
 def job_overrides(config: DictConfig) -> list[list[str]]:

@@ -14,12 +14,13 @@ from omegaconf import DictConfig
 
 from effdim.console.terminal import progress_bar, say
 from effdim.corpus.checking import mistake_in
-from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
-from effdim.ledger import Outcome, read_sweep
+from effdim.messages.credentials import redact
+from effdim.messages.wording import size_text
+from effdim.runs.ledger import Outcome, read_sweep
 from effdim.settings import Settings
-from effdim.signals import unwind_on_sigterm
-from effdim.sweep.handover import received
+from effdim.storage.signals import unwind_on_sigterm
+from effdim.sweep.launch import received
 from effdim.sweep.mistakes import explain
 from effdim.sweep.schema import settings_of
 from effdim.sweep.secrets import scrub
@@ -27,7 +28,6 @@ from effdim.sweep.workers import JOBLIB, SERIAL, launcher_of, working
 from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
-from effdim.wording import size_text
 
 if TYPE_CHECKING:
     from effdim.result import Result

@@ -8,8 +8,8 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from effdim.console import ending
-from effdim.credentials import redact
 from effdim.errors import EffdimError, did_you_mean, first_line, missing_extra
+from effdim.messages.credentials import redact
 from effdim.settings import Settings
 
 _GROUP_HINTS = {

@@ -14,13 +14,13 @@ from omegaconf import DictConfig
 
 from effdim.console.terminal import say
 from effdim.corpus.checking import mistake_in
-from effdim.credentials import redact
 from effdim.errors import EffdimError
-from effdim.ledger import Sweep
-from effdim.results.labels import run_names
+from effdim.messages.credentials import redact
+from effdim.runs.labels import run_names
+from effdim.runs.ledger import Sweep
 from effdim.settings import Settings, TrackingSettings
 from effdim.sweep.expansion import job_overrides, job_settings, raw_list
-from effdim.sweep.handover import Handover
+from effdim.sweep.launch import Handover
 from effdim.sweep.mistakes import Refused, explain
 from effdim.sweep.workers import LOCAL, SERIAL, launcher_of, lift_time_limit
 from effdim.tracking.health import Unreachable

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from effdim.credentials import redact, replace_secrets
+from effdim.messages.credentials import redact, replace_secrets
 from effdim.storage.atomic import write_text
 
 

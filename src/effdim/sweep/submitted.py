@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import psutil
 
-from effdim.signals import uninterrupted
+from effdim.storage.signals import uninterrupted
 from effdim.sweep.workers import LOCAL, SLURM
 
 

@@ -15,7 +15,7 @@ from omegaconf import DictConfig, read_write
 
 from effdim.errors import EffdimError
 from effdim.storage.locks import locked
-from effdim.sweep.handover import Handover
+from effdim.sweep.launch import Handover
 
 SERIAL, JOBLIB, LOCAL, SLURM = "BasicLauncher", "JoblibLauncher", "LocalLauncher", "SlurmLauncher"
 MAX_LOCAL_WORKERS = 8

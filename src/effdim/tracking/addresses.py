@@ -7,8 +7,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from effdim.credentials import redact
 from effdim.errors import EffdimError, require_extra
+from effdim.messages.credentials import redact
 
 DEFAULT_URI = "sqlite:///outputs/mlflow.db"
 DATABASES = ("postgresql", "mysql", "mssql")

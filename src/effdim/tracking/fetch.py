@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from effdim.errors import EffdimError
-from effdim.ledger import Job, Outcome
 from effdim.messages import Progress, no_progress
-from effdim.results.files import KEPT_FILE, RECORD_FILE, data_files, read_record
+from effdim.runs.files import KEPT_FILE, RECORD_FILE, data_files, read_record
+from effdim.runs.ledger import Job, Outcome
 from effdim.settings import TrackingSettings
 from effdim.tracking.health import Unreachable, translated
 from effdim.tracking.runs import CAUSE_TAG, IDENTITY_TAG, RUNS

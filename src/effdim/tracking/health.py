@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
-from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
+from effdim.messages.credentials import redact
 from effdim.tracking.addresses import DATABASES
 
 PROBE_SECONDS = 5

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from effdim.result import Result
-from effdim.results.analyses import Point, analyses_of
-from effdim.results.selection import mean_shares, spread_ranks
+from effdim.runs.analyses import Point, analyses_of
+from effdim.runs.selection import mean_shares, spread_ranks
 
 SPECTRUM_DEPTHS = (25, 50, 75, 100)  # percent
 

@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from effdim.figures.colours import distinct_colour
-from effdim.ledger import Outcome, Sweep
-from effdim.results.labels import flat_settings, run_name
+from effdim.messages.wording import as_text
+from effdim.runs.labels import flat_settings, run_name
+from effdim.runs.ledger import Outcome, Sweep
 from effdim.settings import Settings
-from effdim.signals import uninterrupted
 from effdim.storage.ownership import OwnedFiles
-from effdim.storage.version import FORMAT_VERSION
+from effdim.storage.signals import uninterrupted
+from effdim.storage.version import FORMAT_VERSION, __version__
 from effdim.tracking.health import check_reachable, patiently
 from effdim.tracking.store import FORMAT_TAG, Store
-from effdim.version import __version__
-from effdim.wording import as_text
 
 if TYPE_CHECKING:
     from effdim.result import Result

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from effdim.credentials import redact
+from effdim.messages.credentials import redact
 from effdim.settings import TrackingSettings
 from effdim.storage.locks import locked
 from effdim.storage.version import FORMAT_VERSION

@@ -11,7 +11,7 @@ from effdim.corpus.reading.fields import is_named
 from effdim.corpus.reading.limits import MAX_RECORD, PEEK_CHARACTERS, lines_of, peek
 from effdim.errors import EffdimError
 from effdim.messages import Warn
-from effdim.wording import counted
+from effdim.messages.wording import counted
 
 PEEK_LINES = 500
 MAX_TITLE_ROWS = 10

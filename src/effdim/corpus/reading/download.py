@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import requests
 
-from effdim.credentials import redact
 from effdim.errors import EffdimError, first_line
+from effdim.messages.credentials import redact
+from effdim.messages.wording import slug
 from effdim.storage.atomic import atomic_file
-from effdim.version import __version__
-from effdim.wording import slug
+from effdim.storage.version import __version__
 
 MAX_BYTES, SILENCE_SECONDS, TOTAL_SECONDS = 2 * 1024**3, 20, 1800
 _NEVER_HTML = r".*\.(txt|[ct]sv|(nd)?json\w*|parquet|arrow|gz|zst|bz2|xz)"

@@ -7,9 +7,9 @@ from typing import Any
 
 from effdim.corpus.reading.limits import peek
 from effdim.corpus.records import Chat, Record, TokenIds, record_of
-from effdim.dotted import flatten
 from effdim.errors import EffdimError
 from effdim.messages import Warn
+from effdim.messages.wording import flatten
 
 PEEK_RECORDS = 100
 _WORD = re.compile(r"[^\W\d_]{2}|[^\W\d\x00-\x7f]")

@@ -18,9 +18,9 @@ from effdim.corpus.reading.json_records import json_lines_rows, json_rows
 from effdim.corpus.reading.limits import lines_of
 from effdim.corpus.records import Record
 from effdim.corpus.settings import BUNDLED, DatasetSettings
-from effdim.credentials import redact
 from effdim.errors import EffdimError
 from effdim.messages import Warn
+from effdim.messages.credentials import redact
 
 _COLUMNAR = (".parquet", ".arrow", ".feather")
 _PARSERS = {".json": json_rows, ".csv": delimited_rows, ".tsv": delimited_rows}

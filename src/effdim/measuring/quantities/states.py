@@ -6,7 +6,7 @@ from effdim.corpus.window import Window
 from effdim.geometry.arrays import as_numpy
 from effdim.geometry.views import View, selected
 from effdim.measuring.quantity import Extent, Quantity, Rows, Task, each_view
-from effdim.results.kept import NO_VALUE, stored_view
+from effdim.runs.kept import NO_VALUE, stored_view
 from effdim.settings import Settings
 
 

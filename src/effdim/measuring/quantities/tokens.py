@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from effdim.measuring.quantity import Measurement, Measurements, Quantity, Rows, Task
-from effdim.results.kept import NO_VALUE
-from effdim.results.tables import SINK_COLUMNS
+from effdim.runs.kept import NO_VALUE
+from effdim.runs.tables import SINK_COLUMNS
 from effdim.settings import Settings
 
 _SINK = np.dtype(

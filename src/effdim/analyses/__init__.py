@@ -1,0 +1,1 @@
+"""What the dimensions are good for, a folder each."""

@@ -1,0 +1,30 @@
+"""Noticing that a model in training has lost most of its dimensions."""
+
+import numpy as np
+
+from effdim.geometry.views import VIEWS
+from effdim.messages.wording import layer_list
+from effdim.runs.data import RunData
+from effdim.runs.selection import series
+
+COLLAPSED = 0.5  # of the first count
+LEAST_TO_LOSE = 8  # a count of 4 halves by chance
+
+
+def collapse_in(now: RunData, first: RunData) -> str | None:
+    """In words, if a layer's count without sinks has collapsed since the first run."""
+    views = [view for view in now.settings.views if view in first.settings.views]
+    if not views or now.layers != first.layers or now.record.text != first.record.text:
+        return None
+    # Sinks form in healthy training too, and take the raw count with them.
+    view = min(views, key=lambda view: (not VIEWS[view].masks_sinks, view != "no_sinks"))
+    before, after = (series(run, "real", view)["mean"].to_numpy() for run in (first, now))
+    fallen = np.flatnonzero((before >= LEAST_TO_LOSE) & (after < COLLAPSED * before))
+    if not len(fallen):
+        return None
+    worst, numbers = fallen[(after[fallen] / before[fallen]).argmin()], np.array(now.layers.numbers)
+    return (
+        f"At step {now.settings.model.step}, effdim has collapsed in {layer_list(numbers[fallen])} "
+        f"({view}): layer {numbers[worst]} fell to {after[worst]:.0f}, from {before[worst]:.0f} "
+        f"at step {first.settings.model.step}."
+    )

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+from sklearn.decomposition import PCA
+
+from effdim.analyses.projection.search import search_grid, smallest_within
+
+
+def ablate(measure, model=None, **settings):
+    loaded = {"model": model, "tokenizer": tiny.tokenizer()} if model else {}
+    return measure(ablation="project", control="none", count=1, **loaded | settings)
+
+
+def test_keeping_all_components_changes_nothing(measure):
+    model = tiny.gpt2()
+    rows = ablate(measure, model, threshold=1, layers=[0, 1, 3]).ablation.query("k == 32")
+    assert len(rows) == 6
+    assert rows[["kl", "loss_rise"]].abs().max(axis=None) < 1e-4
+
+
+def test_a_subspace_that_the_model_was_built_on_is_recovered(measure):
+    # The stream lives in 6 directions. The other 26 carry more than 5% of the variance, which
+    # effdim counts and which nothing reads.
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = LlamaConfig(
+        num_hidden_layers=2, vocab_size=tiny.VOCABULARY, initializer_range=0.1, **sizes
+    )
+    model = LlamaForCausalLM(config)
+    used = torch.arange(32) < 6
+    with torch.no_grad():
+        model.model.embed_tokens.weight.normal_().mul_(torch.where(used, 1, 0.2))
+        model.lm_head.weight.normal_(0, 0.4)
+        for name, weight in model.named_parameters():
+            if "norm" in name:
+                weight.mul_(used)
+            elif "o_proj" in name or "down_proj" in name:
+                weight.mul_(used[:, None])
+    found = ablate(measure, model, fit_windows=16, length=64).functional
+    assert found["functional_dim"].tolist() == [6, 6]
+    assert (found["effdim"] > 12).all()
+
+
+@pytest.mark.parametrize("keep_logits", [0, 2**28])
+@torch.no_grad()
+def test_the_damage_is_that_of_a_plain_projection(measure, monkeypatch, keep_logits):
+    monkeypatch.setattr("effdim.analyses.projection.projection.KEPT_LOGITS", keep_logits)
+    model = tiny.gpt2()
+    model.transformer.wpe.weight[9] *= 300  # a second sink
+    result = ablate(measure, model, layers=[2], threshold=0.7, fit_windows=3, eval_windows=2)
+
+    ids = torch.tensor(tiny.tokenizer()(tiny.PROSE)["input_ids"][: 5 * 64]).view(5, 64)
+    ordinary = [at for at in range(64) if at not in (0, 9)]
+    fit = model(ids[:3], output_hidden_states=True).hidden_states[2][:, ordinary]
+    pca = PCA(0.7).fit(fit.reshape(-1, 32).double())
+
+    def project(module, args, state):
+        for rows in state:
+            rows[ordinary] = torch.tensor(
+                pca.inverse_transform(pca.transform(rows[ordinary]))
+            ).float()
+
+    before = [model(each[None], labels=each[None]).loss for each in ids[3:]]
+    model.transformer.h[1].register_forward_hook(project)
+    rises = np.subtract([model(each[None], labels=each[None]).loss for each in ids[3:]], before)
+
+    assert result.functional["effdim"].tolist() == [pca.n_components_]
+    top, random = result.ablation.query(f"k == {pca.n_components_}").to_dict("records")
+    assert top["loss_rise"] == pytest.approx(rises.mean(), abs=1e-5)
+    assert top["loss_rise_high"] == pytest.approx(
+        rises.mean() + 12.706 * np.ptp(rises) / 2, abs=1e-3
+    )
+    assert random["subspace"] == "random" and random["kl"] > top["kl"] > 0
+    assert (
+        ",".join(top) == "layer,subspace,k,kl,kl_low,kl_high,loss_rise,loss_rise_low,loss_rise_high"
+    )
+
+
+@pytest.mark.parametrize("needed", [0, 1, 12, 13, 500, 767, 768])
+def test_the_search_is_exact_to_its_resolution_and_frugal(needed):
+    tried = []
+    found = smallest_within(search_grid(768), lambda k: tried.append(k) or needed - k, 0.5)
+    assert needed <= found < needed + 12 and len(tried) <= 7
+
+
+def test_a_basis_with_too_few_rows_is_pointed_out(measure):
+    with pytest.warns(UserWarning, match="spans only 14 of 32"):
+        ablate(measure, length=16, fit_windows=1, layers=[1], threshold=0.5)

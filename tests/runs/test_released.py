@@ -1,0 +1,80 @@
+"""What release 0.1.0 wrote, in a folder called /lab, and what its commands gave.
+
+Its figures, its page and Hydra's copies of the config are left out, for size.
+"""
+
+import lzma
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+import effdim
+
+STORED = Path(__file__).parents[1] / "stored" / "release_0.1"
+SWEEP = (
+    "-m model.id=model dataset.source=bundled:prose,absent.txt threshold=0.8,0.9 sample.count=6 "
+    "sample.length=32 views=[no_sinks] tracking.enabled=false hydra.sweep.dir=sweep"
+)
+RUN = (
+    "model.id=model sample.count=2 sample.length=32 sample.pool=2 control=block4 "
+    "views=[raw,standardized] ablation=project ablation.layers=[1] tracking.enabled=false "
+    "hydra.run.dir=run"
+)
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+@pytest.fixture(autouse=True)
+def lab(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    with closing(sqlite3.connect(tmp_path / "outputs/mlflow.db")) as database:
+        database.executescript(lzma.decompress((STORED / "mlflow.sql.xz").read_bytes()).decode())
+
+
+def assert_same_table(new, old, clipped=False):
+    old = pd.read_csv(STORED / "outputs" / old)
+    if clipped and "metric" in old:  # its intervals on a count could pass 0 and the width
+        counts, least = old["metric"] == "effdim", np.where(old["condition"] == "gap", -8, 0)
+        for end in ("low", "high"):
+            old.loc[counts, end] = old[end].clip(least, 8)
+    pd.testing.assert_frame_equal(pd.read_csv(new)[list(old)], old, rtol=1e-4, atol=1e-5)
+
+
+def test_its_commands_give_the_same_tables(command):
+    assert command(*SWEEP.split())[0] == 1 and command(*RUN.split())[0] == 0
+    tables = [
+        path.relative_to(STORED / "outputs") for path in STORED.glob("outputs/[sr]*/**/*.csv")
+    ]
+    assert len(tables) == 12
+    for table in tables:
+        assert_same_table(table, table, clipped=True)
+
+
+def test_its_runs_open_whole(tmp_path):
+    result = effdim.load(tmp_path / "outputs/run")
+    assert (len(result.samples), len(result.spectra), len(result.functional)) == (32, 8, 1)
+    assert result.info["format_version"] == 1 and result.plot().axes
+    result.save(tmp_path / "copy")
+    assert effdim.load(tmp_path / "copy").profile.equals(result.profile)
+
+
+@pytest.mark.parametrize("source", [["outputs/sweep"], ["--experiment", "effdim"]])
+def test_its_sweep_and_its_store_report(command, source):
+    code, output = command(*source, "--output", "r", module="effdim.report.__main__")
+    assert code == 0 and "Compared 2 runs (2 more failed" in output
+    assert_same_table("r/results.csv", "sweep/results.csv")
+    assert "absent.txt does not exist" in Path("r/report.html").read_text()
+
+
+def test_upload_adds_to_its_store_only_what_that_lacks(command, tmp_path):
+    assert command("outputs", module="effdim.upload")[0] == 0
+    client = MlflowClient(f"sqlite:///{tmp_path}/outputs/mlflow.db")
+    runs = client.search_runs(["1"], "tags.`effdim.kind` = 'run' AND status = 'FINISHED'")
+    assert sorted(run.data.params["threshold"] for run in runs) == ["0.8", "0.9", "0.95"]
+    for run in runs:
+        assert "run.json" in {each.path for each in client.list_artifacts(run.info.run_id)}
