@@ -8,12 +8,12 @@ from effdim.storage.version import __version__ as __version__
 if TYPE_CHECKING:
     from effdim.api.callback import Callback
     from effdim.api.collection import collect
+    from effdim.api.comparison import compare
     from effdim.api.from_arrays import from_states
     from effdim.api.from_model import measure
-    from effdim.comparing.comparison import compare
+    from effdim.api.result import Result, load
     from effdim.errors import EffdimError
     from effdim.geometry.dimension import effective_dim
-    from effdim.result import Result, load
 
 __all__ = [
     "Callback",
@@ -31,12 +31,12 @@ __all__ = [
 _HOMES = {
     "Callback": "effdim.api.callback",
     "EffdimError": "effdim.errors",
-    "Result": "effdim.result",
+    "Result": "effdim.api.result",
     "collect": "effdim.api.collection",
-    "compare": "effdim.comparing.comparison",
+    "compare": "effdim.api.comparison",
     "effective_dim": "effdim.geometry.dimension",
     "from_states": "effdim.api.from_arrays",
-    "load": "effdim.result",
+    "load": "effdim.api.result",
     "measure": "effdim.api.from_model",
 }
 

@@ -5,7 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from effdim.analyses.projection.search import run_ablation
+from effdim.analyses.projection.work import run_ablation
+from effdim.api.result import Result
 from effdim.measuring.assembly import Subject, assemble, kept_arrays
 from effdim.measuring.log import Journal
 from effdim.measuring.loop import measure_condition
@@ -13,7 +14,6 @@ from effdim.measuring.plan import Plan
 from effdim.measuring.provenance import inputs_of, model_record, text_record
 from effdim.messages import Progress, Warn, no_progress
 from effdim.models.network import Network, trained_network
-from effdim.result import Result
 from effdim.runs.layers import model_layers
 from effdim.storage.cache import Cache, key_of
 

@@ -7,12 +7,12 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from effdim.api.result import Result, load
 from effdim.console.ending import exit_code_of
 from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError
 from effdim.messages.credentials import MASK
 from effdim.messages.wording import counted
-from effdim.result import Result, load
 from effdim.runs.ledger import find_jobs
 from effdim.settings import TrackingSettings
 from effdim.tracking.runs import close_abandoned, log_report, log_result

@@ -9,9 +9,9 @@ import pytest
 import tiny
 import torch
 import transformers
+from api.train import MEASURED, train
 from pages import page_data
 from servers import free_port
-from api.train import MEASURED, train
 
 import effdim
 from effdim import EffdimError

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from effdim.api.keywords import settings_from
+from effdim.api.result import Result
 from effdim.corpus.window import Window
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.geometry.dimension import real_array
 from effdim.geometry.sinks import SINK_RATIO, find_sinks
 from effdim.geometry.stacks import Stacks
 from effdim.measuring.assembly import Subject, assemble, kept_arrays
+from effdim.measuring.collector import Tally
 from effdim.measuring.log import Journal
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantity import Rows
-from effdim.measuring.tally import Tally
-from effdim.result import Result
 from effdim.runs.kept import NO_VALUE
 from effdim.runs.layers import Layers
 from effdim.runs.record import ModelRecord, TextRecord

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from effdim.api.keywords import plain, records_from, settings_from
+from effdim.api.result import Result
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.measuring.plan import Plan, prepare
 from effdim.models.checkpoint import Checkpoint, open_checkpoint, wrap_module
 from effdim.models.device import safe_after_fork
 from effdim.models.wrappers import inner_model, unwrapped
-from effdim.result import Result
 from effdim.settings import Settings
 from effdim.study import measure_plan, network_of
 

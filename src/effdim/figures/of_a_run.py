@@ -32,7 +32,8 @@ def save_figures(run: RunData, folder: Path, files: list[str], kept: Path | None
             continue
         from effdim.figures.saving import save_figure
 
-        draw = getattr(import_module(f"effdim.figures.{file.stem}"), f"{file.stem}_figure")
+        home = {"ablation": "analyses.projection.figure"}.get(file.stem, f"figures.{file.stem}")
+        draw = getattr(import_module(f"effdim.{home}"), f"{file.stem}_figure")
         save_figure(draw(run), folder / file)
         if kept:
             _copied(folder / file, kept / file.name)

@@ -11,14 +11,14 @@ from effdim.corpus.window import Window
 from effdim.geometry.arrays import as_numpy
 from effdim.geometry.stacks import Stacks, one_blas_thread
 from effdim.measuring.claims import claimed_batches
-from effdim.measuring.forward import rows_of
+from effdim.measuring.collector import Tally
 from effdim.measuring.keys import states_key
 from effdim.measuring.log import Journal
 from effdim.measuring.memory import check_host_memory
+from effdim.measuring.model_source import rows_of
 from effdim.measuring.plan import Condition, Plan
 from effdim.measuring.quantities import quantities_of
 from effdim.measuring.quantity import Measurement, Quantity
-from effdim.measuring.tally import Tally
 from effdim.models.capture import tokens_per_batch
 from effdim.models.device import device_memory, layers_per_stack, resolve_device, room_to_accumulate
 from effdim.models.network import Network, running

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from effdim.api.result import Result, load
 from effdim.comparing.difference import Side, side_of
 from effdim.errors import EffdimError
 from effdim.geometry.metrics import COUNTS
 from effdim.geometry.statistics import Summary, summarise
 from effdim.messages import Progress, no_progress
-from effdim.result import Result, load
 from effdim.runs.labels import condition_names, flat_settings, flat_settings_of
 from effdim.runs.layers import Layers
 from effdim.runs.ledger import Job

@@ -10,8 +10,8 @@ import numpy as np
 from effdim.errors import EffdimError, first_line
 from effdim.runs.analyses import ANALYSES, analyses_of
 from effdim.runs.data import RunData
+from effdim.runs.earlier_formats import in_order
 from effdim.runs.record import Record, typed
-from effdim.runs.wholeness import in_order
 from effdim.settings import Settings
 from effdim.storage.atomic import atomic_file
 from effdim.storage.spreadsheet import read_csv, write_csv

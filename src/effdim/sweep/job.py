@@ -30,7 +30,7 @@ from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
 
 if TYPE_CHECKING:
-    from effdim.result import Result
+    from effdim.api.result import Result
 
 
 def run_job(config: DictConfig) -> None:
@@ -85,9 +85,9 @@ def run_job(config: DictConfig) -> None:
 
 
 def _measure(settings: Settings, folder: Path, live: bool) -> "Result":
+    from effdim.api.result import save
     from effdim.measuring.plan import prepare
     from effdim.models.checkpoint import open_checkpoint
-    from effdim.result import save
     from effdim.study import measure_plan, network_of
 
     checkpoint = open_checkpoint(settings.model)

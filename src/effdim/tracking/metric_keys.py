@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from effdim.result import Result
+from effdim.api.result import Result
 from effdim.runs.analyses import Point, analyses_of
 from effdim.runs.selection import mean_shares, spread_ranks
 

@@ -24,7 +24,7 @@ from effdim.tracking.health import check_reachable, patiently
 from effdim.tracking.store import FORMAT_TAG, Store
 
 if TYPE_CHECKING:
-    from effdim.result import Result
+    from effdim.api.result import Result
 
 KIND_TAG = "effdim.kind"
 CAUSE_TAG = "effdim.cause"
@@ -40,7 +40,7 @@ _MAX_VALUE = 5000  # characters; MLflow refuses a little more
 
 def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, reuse: bool) -> str:
     """Returns whether the run was "logged", "found" in the store, or "restored" to it."""
-    from effdim.result import files_of_run
+    from effdim.api.result import files_of_run
     from effdim.tracking.metric_keys import metric_points
 
     record, colour = result.record, {"mlflow.runColor": distinct_colour(outcome.number)}

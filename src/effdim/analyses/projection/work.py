@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from effdim.analyses.projection.projection import Projector
+from effdim.analyses.projection.projector import Projector
 from effdim.geometry.dimension import count_components
 from effdim.geometry.statistics import interval
 from effdim.measuring.keys import windows_key

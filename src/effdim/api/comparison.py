@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from effdim.api.result import Result, load
 from effdim.comparing.difference import (
     COVARIATE,
     are_paired,
@@ -18,7 +19,6 @@ from effdim.comparing.difference import (
 )
 from effdim.comparing.space import SHARED_COORDINATES, overlap_table, similarity_table
 from effdim.errors import EffdimError, EffdimWarning
-from effdim.result import Result, load
 from effdim.runs.labels import run_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from effdim.analyses.projection.basis import Basis
 from effdim.corpus.window import Window
-from effdim.measuring.forward import rows_of
+from effdim.measuring.model_source import rows_of
 from effdim.models.intervention import Predictor
 from effdim.models.network import Network, running
 from effdim.storage.cache import Entry
