@@ -1,6 +1,6 @@
 """Changing one layer's states in a causal language model, and scoring what it then predicts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from effdim.errors import EffdimError
 from effdim.models.device import precision_set
+from effdim.models.head import Head
 from effdim.models.network import Network
-from effdim.models.trace import first_token_only, forward_replaced, hooked, run, state_in, state_out
+from effdim.models.trace import forward_replaced, hooked, state_in, state_out
 
-CHUNK_LOGITS = 2**24  # 64 MB at a time, whatever the vocabulary
 Change = Callable[[Tensor], Tensor]
 
 
@@ -30,33 +30,26 @@ class Intact:
 class Predictor:
     """Use it within `running`."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, purpose: str = "ablation=project") -> None:
         self.network = network
-        self.head = network.model.get_output_embeddings()
-        if self.head is None:
-            raise EffdimError(
-                f"{network.name} has no language-model head. Load it with AutoModelForCausalLM."
-            )
-        with precision_set(tf32=False):  # its noise would fail the checks
-            expected = run(network.model, network.probe).logits[0, :-1].float().log_softmax(-1)
-            self.vocabulary_size = expected.shape[-1]
-            intact = self.intact(network.probe, keep_log_probs=False)
-            self._check(intact, expected)
-            self.replays = self._can_replay(intact)
+        self.head = Head(network, purpose)
+        self.vocabulary_size = self.head.vocabulary_size
+        with precision_set(tf32=False):  # its noise would fail the check
+            self.replays = self._can_replay(self.intact(network.probe, keep_log_probs=False))
 
     def intact(self, ids: Tensor, keep_log_probs: bool) -> Intact:
         outputs: list[Any] = []
         with ExitStack() as hooks:
             for block in set(self.network.anatomy.blocks):
                 hooks.enter_context(hooked(block, after=lambda out: outputs.append(_cloned(out))))
-            head_input = self._head_input(ids)
-        log_probs = list(self._log_probs(head_input)) if keep_log_probs else None
+            head_input = self.head.input_of(ids)
+        log_probs = list(self.head.log_probs(head_input)) if keep_log_probs else None
         return Intact(ids, outputs, head_input, log_probs)
 
     def damage(self, intact: Intact, layer: int, change: Change) -> tuple[float, float]:
         """The mean KL divergence from the intact model, and the rise in next-token loss."""
-        changed = self._log_probs(self._changed_head_input(intact, layer, change))
-        unchanged = intact.log_probs or self._log_probs(intact.head_input)
+        changed = self.head.log_probs(self._changed_head_input(intact, layer, change))
+        unchanged = intact.log_probs or self.head.log_probs(intact.head_input)
         targets = intact.ids[0, 1:, None]
         kl = rise = 0.0
         for before, after in zip(unchanged, changed, strict=True):
@@ -92,47 +85,13 @@ class Predictor:
                 # The blocks up to the change would only repeat the intact pass.
                 for block, output in zip(blocks[:layer], intact.block_outputs, strict=False):
                     hooks.enter_context(_replaying(block, output))
-            head_input = self._head_input(intact.ids)
+            head_input = self.head.input_of(intact.ids)
         if not head_input.isfinite().all():
             raise EffdimError(
                 f"Projecting layer {layer} makes {self.network.name} overflow in "
                 f"{head_input.dtype}. Use model.dtype=float32."
             )
         return head_input
-
-    def _head_input(self, ids: Tensor) -> Tensor:
-        """Runs the model, but lets only one token through its head."""
-        seen = []
-
-        def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            seen.append(args[0])
-            return first_token_only(args, kwargs)
-
-        with hooked(self.head, before):
-            run(self.network.model, ids)
-        return seen[0]
-
-    def _log_probs(self, head_input: Tensor) -> Iterator[Tensor]:
-        """For every token but the last, in chunks.
-
-        Each chunk is slipped into a one-token pass, so that whatever the model does to its
-        logits after the head, such as capping or scaling them, still happens.
-        """
-        for chunk in head_input[:, :-1].split(max(1, CHUNK_LOGITS // self.vocabulary_size), 1):
-            with hooked(self.head, lambda args, kwargs, chunk=chunk: ((chunk, *args[1:]), kwargs)):
-                logits = run(self.network.model, self.network.probe[:, :1]).logits
-            yield logits[0].float().log_softmax(-1)
-
-    def _check(self, intact: Intact, expected: Tensor) -> None:
-        name, probe = self.network.name, intact.ids
-        if not _agree(torch.cat(list(self._log_probs(intact.head_input))), expected, intact):
-            raise EffdimError(f"Cannot take the logits of {name} in chunks. Use ablation=none.")
-        half = probe.shape[1] // 2
-        if not _agree(self._head_input(probe[:, :half]), intact.head_input[:, :half], intact):
-            raise EffdimError(
-                f"ablation=project needs a causal language model, but the tokens of {name} see "
-                "later ones. Use ablation=none."
-            )
 
     def _can_replay(self, intact: Intact) -> bool:
         """False where blocks are shared, or hand each other more than their outputs."""
@@ -143,19 +102,11 @@ class Predictor:
             with ExitStack() as stack:
                 for block, output in zip(blocks[:-1], intact.block_outputs, strict=False):
                     stack.enter_context(_replaying(block, output))
-                    if not torch.equal(self._head_input(intact.ids), intact.head_input):
+                    if not torch.equal(self.head.input_of(intact.ids), intact.head_input):
                         return False
         except (KeyError, IndexError, TypeError, AttributeError):
             return False
         return True
-
-
-def _agree(first: Tensor, second: Tensor, intact: Intact) -> bool:
-    if first.shape != second.shape:
-        return False
-    first, second = (each.float().nan_to_num(0, 0, 0) for each in (first, second))
-    tolerance = max(1e-4, 8 * torch.finfo(intact.head_input.dtype).eps)
-    return bool((first - second).norm() <= tolerance * second.norm())
 
 
 def _with_state(output: Any, state: Tensor) -> Any:
