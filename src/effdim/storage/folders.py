@@ -1,0 +1,121 @@
+"""Writing a folder of files that belong together, so that it gets all of them or none."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from effdim.errors import EffdimError
+from effdim.storage.atomic import write_json
+from effdim.storage.signals import uninterrupted
+
+
+@contextmanager
+def replacing_folder(folder: Path, kind: str) -> Iterator[Path]:
+    """Yields an empty folder, whose files replace our earlier ones in `folder` on success.
+
+    A file that the user has added to `folder`, or has changed there, is never touched.
+    """
+    folder = folder.expanduser().resolve()
+    record = f".effdim-{kind}.json"
+    with ExitStack() as cleanup:
+        try:
+            _our_files(folder, record)
+            work = folder.with_name(f".{uuid.uuid4().hex}.tmp")
+            _make_folders(work.parent, cleanup)
+            cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+            staging = work / "new"
+            staging.mkdir(parents=True)
+            yield staging
+            _write_record(staging, record)
+            earlier = _our_files(folder, record)  # again, since writing may take minutes
+            with uninterrupted():
+                _swap(staging, folder, earlier, aside=work / "old")
+        except OSError as error:
+            raise EffdimError(
+                f"Cannot write {folder}: {error.strerror or error}. Choose another folder."
+            ) from None
+
+
+def _our_files(folder: Path, record: str) -> list[str]:
+    """Those that we wrote earlier, and their record. Refuses a folder that is not ours."""
+    if not folder.exists():
+        return []
+    if not folder.is_dir():
+        raise EffdimError(f"{folder} is a file. Name a new or empty folder.")
+    if not any(folder.iterdir()):
+        return []
+    try:
+        digests = dict(json.loads((folder / record).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise EffdimError(
+            f"{folder} is not empty, and is not an earlier export of effdim's. "
+            "Name a new or empty folder."
+        ) from None
+    names = [name for name in _files_in(folder) if name in digests]
+    for name in names:
+        if _digest(folder / name) != digests[name]:
+            raise EffdimError(
+                f"{folder / name} has changed since effdim wrote it, and would be lost. "
+                "Move it, or choose another folder."
+            )
+    return [*names, record]
+
+
+def _write_record(staging: Path, record: str) -> None:
+    names = _files_in(staging)
+    write_json(staging / record, {"files": {name: _digest(staging / name) for name in names}})
+    for name in names:
+        shutil.copymode(staging / record, staging / name)  # safetensors makes its files private
+
+
+def _swap(staging: Path, folder: Path, earlier: list[str], aside: Path) -> None:
+    with ExitStack() as undo:
+        for name in earlier:
+            _move(folder / name, aside / name, undo)
+        for name in _files_in(staging):
+            target = folder / name
+            if target.exists() or target.is_symlink():
+                raise EffdimError(
+                    f"{target} was not written by effdim, and would be replaced. "
+                    "Move it, or choose another folder."
+                )
+            _move(staging / name, target, undo)
+        undo.pop_all()
+    emptied = {parent for name in earlier for parent in Path(name).parents[:-1]}
+    for parent in sorted(emptied, reverse=True):
+        _remove_if_empty(folder / parent)
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    _make_folders(target.parent, undo)
+    try:
+        shutil.move(source, target)  # not a rename, since the folder may be a disk of its own
+    except OSError:
+        target.unlink(missing_ok=True)
+        raise
+    undo.callback(shutil.move, target, source)
+
+
+def _make_folders(folder: Path, undo: ExitStack) -> None:
+    for each in reversed([folder, *folder.parents]):
+        if not each.is_dir():
+            each.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, each)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(x.relative_to(folder).as_posix() for x in folder.rglob("*") if x.is_file())
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
