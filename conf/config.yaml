@@ -4,15 +4,18 @@ defaults:
   - dataset: prose
   - control: shuffled
   - ablation: none
+  - task: none
   - _self_
   - preset: none # last, so that a preset overrides this file; the command line overrides both
   - override hydra/help: effdim
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
+name: null # the run's name in the report, MLflow and plots; null makes one of the settings
+layers: null # the layers to measure, as numbers or percents: [0,50%,100%]; null is all
 threshold: 0.95 # the share of variance that the counted components hold, in (0, 1]
 views: [raw, no_sinks] # also standardized and unit_rows, alone or as no_sinks.standardized
-site: residual # or what each block's attention or mlp adds to the stream
+site: residual # or normed; attention or mlp: what they add to the stream; module:<path> in each block
 seed: 0 # of the control, of a random draw, and of the ablation's random subspaces
 device: auto # or cpu, cuda, cuda:1, mps
 
@@ -29,6 +32,8 @@ sample:
 metrics:
   twonn: false # intrinsic dimension; needs the twonn extra
   halves: false # the count of the corpus, from two halves of a sample; needs an even sample.pool
+  loss: false # the mean next-token loss of each sample
+  shares: false # the variance between tokens, positions, windows and labels
   extra: [] # your own metrics, as import paths
 
 keep:

@@ -67,7 +67,7 @@ def command(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def no_figures(monkeypatch):
     """For tests of other things: drawing takes most of a tiny job's time."""
-    monkeypatch.setattr("effdim.figures.of_a_run.FIGURES", {})
+    monkeypatch.setattr("effdim.findings.displays.figures_of", lambda run: {})
     monkeypatch.setattr("effdim.report.build.paper_figures", lambda *_: {})
 
 

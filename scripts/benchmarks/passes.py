@@ -15,10 +15,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from effdim.api.from_model import plan_for
 from effdim.corpus.settings import BUNDLED
-from effdim.measuring.plan import Plan, prepare
+from effdim.measuring.plan import Plan
 from effdim.models.device import precision_set, resolve_device
 from effdim.models.quiet import quiet
-from effdim.study import measure_plan, network_of
+from effdim.study import measure_plan, network_of, prepare
 
 SHAPES = {
     "tiny": (2, 64, 2),

@@ -1,88 +1,238 @@
-"""The pipeline after `prepare`: hidden states, views, quantities, tables."""
+"""The pipeline: text, windows, control, hidden states, views, quantities, analyses, a run."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from effdim.analyses.projection.work import run_ablation
-from effdim.api.result import Result
-from effdim.measuring.assembly import Subject, assemble, kept_arrays
-from effdim.measuring.log import Journal
-from effdim.measuring.loop import measure_condition
-from effdim.measuring.plan import Plan
+from effdim.analyses import analyses_of
+from effdim.analyses.analysis import Analysis, Inputs, Job, Preparation
+from effdim.corpus.records import Record
+from effdim.corpus.sampling import Corpus
+from effdim.corpus.window import Window
+from effdim.errors import EffdimError
+from effdim.measuring.assembly import Provenance, RunBuilder, gathered
+from effdim.measuring.extra import extra_metrics
+from effdim.measuring.keys import windows_key
+from effdim.measuring.log import RunLog
+from effdim.measuring.loop import measure_samples
+from effdim.measuring.model_source import ModelSource
+from effdim.measuring.plan import (
+    Plan,
+    check_causal,
+    conditions_of,
+    fitted_to_model,
+    model_warnings,
+    read_corpus,
+)
 from effdim.measuring.provenance import inputs_of, model_record, text_record
-from effdim.messages import Progress, Warn, no_progress
+from effdim.measuring.quantities import quantities_of
+from effdim.measuring.quantity import Measured, Measurement
+from effdim.messages import Progress, no_progress
+from effdim.models.checkpoint import Checkpoint
 from effdim.models.network import Network, trained_network
-from effdim.runs.layers import model_layers
-from effdim.storage.cache import Cache, key_of
+from effdim.runs.contents import Note, warning
+from effdim.runs.data import RunData
+from effdim.runs.layers import LayerChoice, choose_layers, model_layers
+from effdim.settings import DeclaredSettings, Settings
+from effdim.storage.cache import Cache, Entry, key_of
+
+
+def resolve(settings: Settings, checkpoint: Checkpoint) -> tuple[Settings, LayerChoice]:
+    """Against the model's config. Every mistake that needs neither text nor weights shows here."""
+    analyses = analyses_of(settings)
+    for analysis in analyses.values():
+        if analysis.needs_head:
+            check_causal(checkpoint, analysis.switch)
+        settings = analysis.adapt(settings, checkpoint)
+    settings = fitted_to_model(settings, checkpoint)
+    with_last = any(analysis.needs_last_layer for analysis in analyses.values())
+    return settings, choose_layers(settings.layers, settings.site, checkpoint.blocks, with_last)
+
+
+def prepare(
+    settings: Settings,
+    checkpoint: Checkpoint,
+    texts: list[Record] | None = None,
+    progress: Progress = no_progress,
+) -> Plan:
+    """`texts` stands in for `dataset.source`. Every mistake that needs no weights shows here."""
+    settings, layers = resolve(settings, checkpoint)
+    extra_metrics(settings)  # to find a wrong path now
+    log = RunLog(progress, model_warnings(settings, checkpoint))
+
+    def read_quietly(other: Settings) -> Corpus:
+        # Reading the run's own samples gives the warnings that apply.
+        return read_corpus(other, checkpoint, texts, lambda text: None, progress)
+
+    with log.timed("read"):
+        preparation = Preparation(settings, checkpoint, texts, log, read_quietly)
+        inputs = {
+            name: analysis.prepare(preparation)
+            for name, analysis in analyses_of(settings).items()
+            if analysis.prepare
+        }
+        corpus = next((each.corpus for each in inputs.values() if each.corpus), None)
+        corpus = corpus or read_corpus(settings, checkpoint, texts, log.warner("text"), progress)
+        conditions = conditions_of(corpus, settings, checkpoint, log)
+    for text in corpus.notes:
+        log.add(Note("text", text))
+    if corpus.is_chat:  # which is never packed, whatever the setting says
+        if settings.model.bos != "auto":
+            raise EffdimError("A chat's template decides its special tokens. Use model.bos=auto.")
+        settings = replace(settings, dataset=replace(settings.dataset, pack=False))
+    seconds = log.seconds["read"]
+    return Plan(settings, checkpoint, corpus, conditions, layers, log.notes, seconds, inputs)
 
 
 def network_of(plan: Plan) -> Callable[[], Network]:
     """Loads the trained model on first need, so that a warm run loads no weights."""
-    head = plan.settings.ablation.kind != "none"
-    return cache(partial(trained_network, plan.checkpoint, plan.settings.device, head))
+    settings = plan.settings
+    users = [*quantities_of(settings).values(), *analyses_of(settings).values()]
+    head = any(each.needs_head for each in users)  # type: ignore[attr-defined]
+    return cache(partial(trained_network, plan.checkpoint, settings.device, head))
 
 
 def measure_plan(
     plan: Plan, network: Callable[[], Network], progress: Progress = no_progress
-) -> Result:
+) -> RunData:
     """A plan can be measured many times, as a training loop does."""
-    settings, journal = plan.settings, Journal(progress, list(plan.warnings), plan.corpus.notes)
-    journal.seconds["read"] = plan.seconds
+    settings = plan.settings
+    log = RunLog(progress, list(plan.notes))
+    log.seconds["read"] = plan.seconds
     plan.check_disk([])
-    store = _cache_for(plan, journal.warn)
+    store = _cache_for(plan, log)
+    model = _TrainedModel(network, store, plan.conditions[0].weights.key, log)
+    analyses = analyses_of(settings)
 
     # Hidden states to views to quantities, through the cache.
-    measured, remarks = {}, key_of("remarks", plan.conditions[0].weights.key)
-    network = cache(partial(_with_remarks_kept, network, store, remarks, journal.warn))
+    entries = {}
     for condition in plan.conditions:
-        load = partial(_loaded, condition.weights.build or network, journal)
-        measured[condition.name] = measure_condition(plan, condition, load, store, journal)
-    analyses = {}
-    if plan.ablation_windows:
-        analyses = run_ablation(plan, partial(_loaded, network, journal), store, journal)
-    for message in (store.get(remarks) or {}).get("warnings", ()):
-        journal.warn(str(message))
+        quantities = quantities_of(settings)
+        if condition.name == "real":
+            for analysis in analyses.values():
+                quantities |= analysis.quantities
+        else:
+            quantities = {name: each for name, each in quantities.items() if not each.whole_run}
+        build = condition.weights.build
+        load = partial(_loaded, build, log) if build else model.load
+        source = ModelSource(plan, condition.weights.key, load)
+        stage = f"{condition.name} windows"
+        entries[condition.name] = measure_samples(
+            condition.samples, quantities, source, settings, store, log, stage
+        )
 
     # Quantities to tables.
-    spectrum = measured["real"].samples[0][settings.views[0]]["spectrum"]
-    subject = Subject(
-        model=model_record(plan, int(spectrum["width"])),
-        text=text_record(plan),
-        layers=model_layers(plan.checkpoint.blocks, settings.site, len(spectrum["values"])),
-        inputs=inputs_of(plan),
-        losses=plan.checkpoint.losses,
-        spell=cache(plan.checkpoint.vocabulary.spell),
-    )
-    measurements = {name: each.samples for name, each in measured.items()}
-    kept = kept_arrays(measured["real"].whole_run, plan.conditions[0].windows, subject)
-    return Result(**assemble(settings, subject, measurements, analyses, journal), kept=kept)
+    windows = plan.conditions[0].windows
+    layers_of = partial(model_layers, plan.checkpoint.blocks)
+    measured = gathered(entries, windows, settings, layers_of, plan.checkpoint.vocabulary.spell)
+    run = RunBuilder(measured, log)
+
+    # The analyses.
+    inputs = inputs_of(plan)
+    for name, analysis in analyses.items():
+        job, key = _job(name, analysis, plan, measured, run, model)
+        run.add(name, analysis, analysis.work(job))
+        inputs.append(key)
+
+    model.recall()
+    record = model_record(plan, measured.width)
+    provenance = Provenance(record, text_record(plan), inputs, plan.checkpoint.losses)
+    return run.finish(provenance, entries.values())
 
 
-def _loaded(load: Callable[[], Network], journal: Journal) -> Network:
-    with journal.timed("load"):
-        network = load()
-    journal.device = str(network.device)
-    return network
-
-
-def _with_remarks_kept(load: Callable[[], Network], store: Cache, key: str, warn: Warn) -> Network:
+@dataclass
+class _TrainedModel:
     """What only the weights show must also be said by a later run that loads none."""
-    network = load()
-    for message in network.warnings:
-        warn(message)
-    if network.warnings:
-        store.put(key, {"warnings": np.array(network.warnings)})
+
+    network: Callable[[], Network]
+    cache: Cache
+    weights_key: list[Any]
+    log: RunLog
+    facts: Entry | None = None
+
+    def load(self) -> Network:
+        network = _loaded(self.network, self.log)
+        if self.facts is None:
+            self.facts = {"warnings": np.array(network.warnings, str)}
+            self.cache.put(key_of("facts", self.weights_key), self.facts)
+        return network
+
+    def recall(self) -> Entry:
+        if self.facts is None:
+            self.facts = self.cache.get(key_of("facts", self.weights_key))
+        if self.facts is None:
+            self.load()
+        assert self.facts is not None
+        for text in self.facts["warnings"].tolist():
+            self.log.add(warning("model", text))
+        return self.facts
+
+
+def _job(
+    name: str,
+    analysis: Analysis,
+    plan: Plan,
+    measured: Measured,
+    run: RunBuilder,
+    model: _TrainedModel,
+) -> tuple[Job, str]:
+    """An analysis's job, and the key of all that it is given."""
+    settings = plan.settings
+    log = model.log
+    source = ModelSource(plan, model.weights_key, model.load)
+    inputs = plan.inputs.get(name) or Inputs(measured.windows)
+    key = key_of(
+        [name, analysis.version, DeclaredSettings(settings, analysis.reads)],
+        [source.key(inputs.windows), inputs.key],
+        windows_key(measured.windows) if inputs.corpus or analysis.quantities else None,
+        None if analysis.has_own_layers else measured.layers.numbers,
+    )
+
+    def cached(parts: list[Any], compute: Callable[[], Entry]) -> Entry:
+        with log.timed(analysis.switch.partition("=")[0]):
+            return model.cache.through(key_of(key, parts), compute)
+
+    def measure(quantity: str, windows: list[Window], stage: str) -> dict[str, Entry]:
+        wanted = {quantity: analysis.quantities[quantity]}
+        found = measure_samples([windows], wanted, source, settings, model.cache, log, stage)
+        return _by_view(found.whole_run, quantity)
+
+    job = Job(
+        settings=DeclaredSettings(settings, (*analysis.reads, *analysis.applies)),
+        inputs=inputs,
+        layers=measured.layers,
+        width=measured.width,
+        samples=run.tables["samples"],
+        entries={each: _by_view(measured.whole_run, each) for each in analysis.quantities},
+        log=log,
+        network=model.load,
+        cached=cached,
+        measure=measure,
+    )
+    return job, key
+
+
+def _by_view(whole_run: dict[str, Measurement], quantity: str) -> dict[str, Entry]:
+    return {view: found[quantity] for view, found in whole_run.items() if quantity in found}
+
+
+def _loaded(load: Callable[[], Network], log: RunLog) -> Network:
+    with log.timed("load"):
+        network = load()
+    log.device = str(network.device)
     return network
 
 
-def _cache_for(plan: Plan, warn: Warn) -> Cache:
+def _cache_for(plan: Plan, log: RunLog) -> Cache:
     folder = plan.settings.cache.folder
+    warn = log.warner("cache")
     if folder and plan.checkpoint.fingerprint is None:
         warn(
             "The cache is not used: the model has hooks, adapters, code of its own or offloaded "
             "weights."
         )
         folder = None
-    return Cache(folder, warn)
+    return Cache(folder, warn, plan.settings.model.id)

@@ -7,12 +7,13 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from effdim.api.result import Result, load
 from effdim.console.ending import exit_code_of
 from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError
 from effdim.messages.credentials import MASK
 from effdim.messages.wording import counted
+from effdim.runs.data import RunData
+from effdim.runs.files import read_run
 from effdim.runs.ledger import find_jobs
 from effdim.settings import TrackingSettings
 from effdim.tracking.runs import close_abandoned, log_report, log_result
@@ -39,12 +40,13 @@ def _upload(folders: list[Path], uri: str | None, experiment: str | None) -> int
         raise EffdimError("None of these jobs finished, so there is nothing to log.")
     stores: dict[tuple[str | None, str], Store] = {}
     done: dict[object, str] = {}
-    sweeps, damaged = {}, 0
+    sweeps = {}
+    damaged = 0
     with progress_bar(live=True) as progress:
         for number, (sweep, outcome, folder) in enumerate(finished):
             progress("runs", number, len(finished))
             try:
-                result = load(folder)
+                result = read_run(folder)
             except EffdimError as error:
                 say(str(error), "error")
                 damaged += 1
@@ -72,7 +74,9 @@ def _upload(folders: list[Path], uri: str | None, experiment: str | None) -> int
     return 1 if damaged else 0
 
 
-def _destination(result: Result, uri: str | None, experiment: str | None) -> tuple[str | None, str]:
+def _destination(
+    result: RunData, uri: str | None, experiment: str | None
+) -> tuple[str | None, str]:
     own = result.settings.tracking
     if uri is None and MASK not in (own.uri or ""):
         uri = own.uri

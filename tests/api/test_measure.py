@@ -130,7 +130,8 @@ def test_views_that_disagree_are_pointed_out_but_not_about_a_gap_of_zero():
         for layer, (mean, half, p) in enumerate(gaps[view])
     ]
     columns = ["condition", "metric", "view", "layer", "mean", "low", "high", "p_adjusted"]
-    opposed, fades = profile_notes(pd.DataFrame(rows, columns=columns), 8)
+    notes = profile_notes(pd.DataFrame(rows, columns=columns), 8)
+    opposed, fades = (note.text for note in notes)
     assert "sign of the gap in layer 0." in opposed and "not in no_sinks in layers 1, 4." in fades
 
 

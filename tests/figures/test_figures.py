@@ -7,7 +7,6 @@ import tiny
 from effdim import EffdimError
 from effdim.figures.convergence import convergence_figure
 from effdim.figures.gap import gap_figure
-from effdim.figures.of_a_run import FIGURES
 from effdim.figures.saving import save_figure
 from effdim.figures.scree import scree_figure
 from effdim.figures.style import draw_series, panels
@@ -54,7 +53,7 @@ def test_the_scree_plot_falls_back_to_the_last_block(measure, layer, name):
 def test_unusual_runs_are_drawn(measure, tmp_path, settings):
     measure(**settings).save(tmp_path)
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
-    assert drawn == set(FIGURES) - {"ablation", "convergence"} - (
+    assert drawn == {"profile", "gap", "scree", "cumulative", "spectrum_map"} - (
         {"gap"} if "control" in settings else set()
     )
 

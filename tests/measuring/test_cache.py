@@ -4,17 +4,17 @@ import shutil
 import threading
 from dataclasses import asdict
 
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
 
-from effdim.measuring.plan import prepare
 from effdim.messages.wording import flatten
 from effdim.models.checkpoint import open_checkpoint
 from effdim.models.settings import ModelSettings
 from effdim.settings import Settings
 from effdim.storage.cache import Cache
-from effdim.study import measure_plan, network_of
+from effdim.study import measure_plan, network_of, prepare
 
 # Each changes what is measured, so it must miss the cache: the change, and what it needs to act.
 CHANGES = {
@@ -31,6 +31,7 @@ CHANGES = {
     "control.block_size": (8, {"control.kind": "block", "control.block_size": 4}),
     "views": (["unit_rows"], {}),
     "site": ("mlp", {}),
+    "layers": ([1], {"layers": [2]}),
     "seed": (1, {"control.kind": "untrained"}),
     "sample.count": (3, {}),
     "sample.length": (32, {}),
@@ -51,11 +52,14 @@ CHANGES = {
     "ablation.fit_windows": (3, {"ablation.kind": "project", "ablation.layers": [1]}),
     "ablation.eval_windows": (3, {"ablation.kind": "project", "ablation.layers": [1]}),
 }
+# Beside the code that reads them.
+TESTED_ELSEWHERE = ("task.", "ablation.drop", "metrics.loss", "metrics.shares")
 HARMLESS = {
     "threshold": "applied to stored spectra",
     "ablation.tolerance": "applied to stored divergences",
     "metrics.extra": "applied to stored spectra",
     "model.step": "a label",
+    "name": "a label",
     "figures.layer": "drawing only",
     "model.revision": "the commit that it resolves to is the model's fingerprint",
     "model.trust_remote_code": "a permission; the code itself is in the fingerprint",
@@ -68,7 +72,8 @@ HARMLESS = {
 
 
 def test_every_setting_changes_the_key_or_is_listed_as_harmless():
-    assert sorted([*CHANGES, *HARMLESS]) == sorted(flatten(asdict(Settings())))
+    keys = [key for key in flatten(asdict(Settings())) if not key.startswith(TESTED_ELSEWHERE)]
+    assert sorted([*CHANGES, *HARMLESS]) == sorted(keys)
 
 
 def run(values):
@@ -86,11 +91,12 @@ def entries(folder):
 
 
 def assert_same_tables(first, second):
-    for name in ("samples", "profile", "sinks", "ablation", "functional"):
-        if getattr(first, name) is not None:
-            pd.testing.assert_frame_equal(
-                getattr(first, name), getattr(second, name), check_exact=True
-            )
+    assert list(first.tables) == list(second.tables)
+    for name, table in first.tables.items():
+        pd.testing.assert_frame_equal(table, second.tables[name], check_exact=True)
+    assert list(first.arrays) == list(second.arrays)
+    for name, arrays in first.arrays.items():
+        np.testing.assert_equal(dict(arrays), dict(second.arrays[name]))
 
 
 @pytest.mark.parametrize("key", CHANGES)
@@ -200,7 +206,7 @@ def test_a_claim_excludes_others_until_it_ends(tmp_path):
 
 def test_samples_batched_together_as_on_a_gpu_give_the_same_counts(measure, tmp_path, monkeypatch):
     singly = measure(count=7)
-    monkeypatch.setattr("effdim.measuring.loop._samples_per_batch", lambda *_: 3)
+    monkeypatch.setattr("effdim.measuring.model_source._samples_per_batch", lambda *_: 3)
     pd.testing.assert_frame_equal(
         measure(count=7, cache_dir=tmp_path).samples, singly.samples, rtol=1e-4
     )

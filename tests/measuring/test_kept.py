@@ -99,7 +99,7 @@ def test_what_was_not_kept_is_refused_by_name(measure):
         measure().states(1)
     with pytest.raises(EffdimError, match=r"keep\.components=true"):
         measure(keep_states=5).top_tokens(1, 0)
-    with pytest.raises(EffdimError, match="layers are 0 to 4"):
+    with pytest.raises(EffdimError, match="has layers 0–4"):
         measure(keep_states=5).states(9)
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import effdim
 from effdim import EffdimError
 from effdim.geometry.twonn import twonn
 from effdim.measuring import memory
+
+TESTS = Path(__file__).parents[1]
 
 
 def test_halves_are_ordinary_metrics_and_a_further_threshold_is_cached(
@@ -57,33 +60,33 @@ def test_a_pool_that_nothing_can_hold_is_refused_up_front(measure, monkeypatch, 
     no_weights()
     assert memory.host_memory() > 10**8
     monkeypatch.setattr(memory, "host_memory", lambda: 50_000)
-    with pytest.raises(EffdimError, match=r"sample\.pool=4 and 2 views.*\nLower sample\.pool"):
+    with pytest.raises(EffdimError, match=r"sample\.pool=4 and 2 views.*\n.*Lower sample\.pool"):
         measure(pool=4)
 
 
 @pytest.mark.slow
-def test_a_simulated_gpu_gives_the_cpus_numbers(texts, model_folder):
+def test_a_simulated_gpu_gives_the_cpus_numbers(model_folder):
     """It refuses mixed devices, and float64 on MPS. With little memory, moments go to the host."""
     script = f"""
 import effdim, fake_gpu, pandas as pd
-from effdim.measuring import loop
+from effdim.measuring import model_source
 from effdim.models import loading
 options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
     keep_components=True, ablation="project", layers=[1], views=["raw", "no_sinks.standardized"])
 cpu = effdim.measure({str(model_folder)!r}, **options)
 loading.find_spec = lambda name: None  # safetensors would look for a real device
-stacks = loop._stacks
-loop._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
+stacks = model_source._stacks
+model_source._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
 for device, memory in [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)]:
     fake_gpu.patch(memory)
-    with fake_gpu.Sim():
+    with fake_gpu.SimulatedDevices():
         gpu = effdim.measure({str(model_folder)!r}, device=device, **options)
     assert gpu.record.device.startswith(device)
     for name in ("samples", "ablation"):
         pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
 """
     done = subprocess.run(
-        [sys.executable, "-B", "-c", script], cwd=texts.parent, capture_output=True, text=True
+        [sys.executable, "-B", "-c", script], cwd=TESTS, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.split()[::2] == ["True", "False", "False"]

@@ -6,7 +6,6 @@ from oracle import assert_spectra_close, scaled, svd_spectrum
 from scipy.signal import lfilter
 from sklearn.metrics.pairwise import cosine_similarity
 
-from effdim.corpus.settings import SampleSettings
 from effdim.geometry.moments import Moments
 from effdim.geometry.sinks import find_sinks
 from effdim.geometry.stacks import Stacks
@@ -14,7 +13,7 @@ from effdim.geometry.tridiagonal import eigenvalues, tridiagonal
 from effdim.geometry.twonn import twonn
 from effdim.geometry.views import VIEWS
 from effdim.measuring.quantities import cosine, halves, spectrum
-from effdim.measuring.quantity import Rows, Task
+from effdim.measuring.quantity import Rows, Setup
 from effdim.settings import Settings
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -38,17 +37,16 @@ def windows_of(lengths, width=24, mean=0.0):
 def fitted(windows, convert=np.asarray, views=VIEWS, rows="all", quantities=(spectrum, cosine)):
     """The quantities' arrays, by view."""
     stacks = Stacks(len(windows[0][0]), size=1 if convert is np.asarray else 9, threads=2)
-    settings = Settings(sample=SampleSettings(rows=rows))
-    task = Task([None] * len(windows), [VIEWS[name] for name in views], settings, stacks)
+    layers = tuple(range(stacks.layers))
+    setup = Setup([None] * len(windows), [VIEWS[x] for x in views], rows, layers, stacks, {})
     found = {name: {} for name in views}
     for quantity in quantities:
-        accumulator = quantity.QUANTITY.accumulator(task)
+        accumulator = quantity.QUANTITY.accumulator(setup)
         for number, (states, sinks) in enumerate(windows):
             norms = np.linalg.norm(states, axis=-1)
             accumulator.update(Rows(convert(states), None, sinks, number, None, norms, None, None))
-        for path, array in accumulator.finish().items():
-            view, name = path.split("/")
-            found[view][name] = array
+        for view, entry in accumulator.finish().items():
+            found[view] |= entry
     return found
 
 
@@ -155,9 +153,7 @@ def test_the_halves_equal_the_oracle_in_every_view(lengths, rows, threshold, con
         kept = [x.mean(0, keepdims=True) for x in kept] if rows == "mean" else kept
         split = sum(map(len, kept[: len(kept) // 2]))
         expected = oracle.halves(*np.split(scaled(np.vstack(kept), name), [split]), threshold)
-        columns = halves.columns(
-            {"spectrum": found, "halves": found}, Settings(threshold=threshold)
-        )
+        columns = halves.values({"spectrum": found, "halves": found}, Settings(threshold=threshold))
         assert {key: x[1] for key, x in columns.items()} == pytest.approx(expected, nan_ok=True)
 
 
@@ -178,7 +174,7 @@ def test_the_halves_bracket_the_count_of_a_known_spectrum():
             "raw"
         ]
         both = {"spectrum": found, "halves": found}
-        samples.append(spectrum.columns(both, Settings()) | halves.columns(both, Settings()))
+        samples.append(spectrum.values(both, Settings()) | halves.values(both, Settings()))
     plain, estimate, held_out, ratio = (
         np.mean([each[name] for each in samples])
         for name in (

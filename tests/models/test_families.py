@@ -177,7 +177,7 @@ def test_an_intervention_scores_as_a_plain_hook_would(family, monkeypatch):
     from effdim.models.network import running, trained_network
     from effdim.models.settings import ModelSettings
 
-    monkeypatch.setattr("effdim.models.intervention.CHUNK_LOGITS", 7 * tiny.VOCABULARY)
+    monkeypatch.setattr("effdim.models.head.CHUNK_LOGITS", 7 * tiny.VOCABULARY)
     model = build(family, AutoModelForCausalLM)
     network = trained_network(wrap_module(model, tiny.tokenizer(), ModelSettings(), False), "cpu")
     with running(model):

@@ -101,7 +101,7 @@ def test_the_table_and_the_figures(measure, tmp_path):
 @pytest.mark.slow
 def test_100_runs_of_xl_size_stay_under_15_mb(run):
     # Unrelated random numbers compress worse than real profiles, and no two runs share a series.
-    rng, layers = np.random.default_rng(0), model_layers(48, "residual", 50)
+    rng, layers = np.random.default_rng(0), model_layers(48, range(50))
 
     def noise(condition):
         mean, half = rng.uniform(100, 1000, 50), rng.uniform(1, 30, 50)

@@ -16,6 +16,7 @@ import effdim
 from effdim.measuring.quantities import QUANTITIES
 from effdim.measuring.quantity import Quantity, each_view
 from effdim.messages.credentials import redact
+from effdim.runs.contents import Column
 from effdim.sweep.workers import spread
 
 pytestmark = pytest.mark.usefixtures("no_figures", "store")
@@ -217,7 +218,8 @@ def test_a_quantity_from_outside_is_one_class_and_one_entry(sweep, logged, tmp_p
             return {"mean_norm": np.hstack(self.norms).mean(-1)}
 
     sweep()
-    monkeypatch.setitem(QUANTITIES, "mean_norm", Quantity(each_view(MeanNorm)))
+    column = Column("mean_norm", "Mean norm", "The rows' mean length.")
+    monkeypatch.setitem(QUANTITIES, "mean_norm", Quantity(each_view(MeanNorm), columns=(column,)))
     assert sweep("hydra.sweep.dir=s")[0] == 0
 
     ids = torch.tensor(tiny.tokenizer()(tiny.PROSE)["input_ids"][:128]).view(2, 64)

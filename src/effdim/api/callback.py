@@ -4,7 +4,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 
 from effdim.api.from_model import plan_for
 from effdim.api.keywords import records_from, settings_from
-from effdim.api.result import Result, load
+from effdim.api.result import Result, load, result_of
 from effdim.errors import EffdimError, EffdimWarning, first_line
 from effdim.measuring.plan import Plan
 from effdim.messages.checks import check_at_least
@@ -21,6 +21,7 @@ from effdim.models.network import Network
 from effdim.models.training import callback_base, is_sharded, losses_in, running_trainer
 from effdim.models.wrappers import inner_model, sharded_error, unwrapped
 from effdim.runs.collapse import collapse_in
+from effdim.runs.contents import warning
 from effdim.runs.selection import series
 from effdim.study import measure_plan, network_of
 
@@ -93,8 +94,10 @@ class Callback(callback_base()):  # type: ignore[misc]
                         self._warn(message)
                 if collapse := collapse_in(result, self._first):
                     self._warn(collapse, once="collapse")
-                    said = [collapse, *result.record.warnings]
-                    result = replace(result, info=result.info | {"warnings": said})
+                    info = dict(result.info)
+                    info["warnings"] = [collapse, *info["warnings"]]
+                    info["remarks"] = [asdict(warning("collapse", collapse)), *info["remarks"]]
+                    result = replace(result, info=info)
                 _log(result, control)
                 result.save(folder / f"step-{step}")
         except Exception as error:  # nothing here is worth a training run
@@ -109,7 +112,7 @@ class Callback(callback_base()):  # type: ignore[misc]
         plan, model = self._plan, replace(self._plan.settings.model, step=state.global_step)
         checkpoint = replace(plan.checkpoint, losses=losses_in(state.log_history))
         now = replace(plan, settings=replace(plan.settings, model=model), checkpoint=checkpoint)
-        return measure_plan(now, self._network)
+        return result_of(measure_plan(now, self._network))
 
     def _warn(self, message: str, once: str | None = None) -> None:
         if (once or message) not in self._said:

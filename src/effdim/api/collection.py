@@ -11,7 +11,6 @@ import pandas as pd
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.messages.wording import as_text
 from effdim.report.runs import readable_runs
-from effdim.runs.files import TABLES
 from effdim.runs.labels import flat_settings_of, varying_settings
 from effdim.runs.ledger import Job, find_jobs
 from effdim.settings import TrackingSettings
@@ -29,23 +28,27 @@ def collect(
 
     `run` numbers the runs, and their settings are columns. Identical runs are taken once.
     """
-    if table not in TABLES:
-        raise EffdimError(f"table must be one of {', '.join(TABLES)}; got {table!r}.")
     paths = [Path(folders)] if isinstance(folders, str | PathLike) else list(map(Path, folders))
     if not experiment and (filter or uri or not paths):
         raise EffdimError("Name folders, or experiment=. filter= and uri= go with the latter.")
     jobs: list[Job] = [job for path in paths for job in find_jobs(path, _warn)]
     failures: list[tuple[str, str]] = []
+    found = []
+    present: dict[str, None] = {}
     with TemporaryDirectory() as scratch:
         if experiment:
             from effdim.tracking.fetch import fetch_runs
 
             jobs += fetch_runs(TrackingSettings(uri, experiment), filter, Path(scratch))
-        found = [(run.record, getattr(run, table)) for run in readable_runs(jobs, failures)]
+        for run in readable_runs(jobs, failures):
+            present |= dict.fromkeys(run.tables)
+            if table in run.tables:
+                found.append((run.record, run.tables[table]))
     for name, cause in failures:
         _warn(f"{name} is left out: {cause}")
-    if not (found := [(record, rows) for record, rows in found if rows is not None]):
-        raise EffdimError(f"No readable run there has the table {table!r}.")
+    if not found:
+        others = f" table must be one of {', '.join(present)}." if present else ""
+        raise EffdimError(f"No readable run there has the table {table!r}.{others}")
 
     runs = flat_settings_of([record for record, _ in found])
     settings = pd.DataFrame(runs).map(lambda x: as_text(x) if isinstance(x, list) else x)

@@ -65,16 +65,17 @@ class Comparison:
         folder = Path(folder).expanduser()
         tables = {f"{x}.csv": getattr(self, x) for x in ("difference", "similarity", "overlap")}
         tables = {name: table for name, table in tables.items() if table is not None}
-        figures = OwnedFiles(folder, "comparison").claim(
-            [*tables, "comparison.json"], ["comparison.png"]
-        )
-        for name, table in tables.items():
-            write_csv(folder / name, table)
-        for name in figures:
-            save_figure(self.plot(), folder / name)
         record = {name: getattr(self, name) for name in ("paired", "adjust", "warnings", "notes")}
         runs = {"a": self.a.info, "b": self.b.info}
-        write_json(folder / "comparison.json", {"format_version": FORMAT_VERSION} | record | runs)
+        owned = OwnedFiles(folder, "comparison")
+        with owned.replacing([*tables, "comparison.json"], ["comparison.png"]) as (draft, figures):
+            for name, table in tables.items():
+                write_csv(draft / name, table)
+            for name in figures:
+                save_figure(self.plot(), draft / name)
+            write_json(
+                draft / "comparison.json", {"format_version": FORMAT_VERSION} | record | runs
+            )
 
     def _names(self) -> list[str]:
         return run_names([self.a.settings, self.b.settings])

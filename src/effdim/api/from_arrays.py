@@ -1,7 +1,6 @@
 """`effdim.from_states`: a whole run from hidden states of any origin."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,21 +8,16 @@ from typing import Any
 import numpy as np
 
 from effdim.api.keywords import settings_from
-from effdim.api.result import Result
-from effdim.corpus.window import Window
+from effdim.api.result import Result, result_of
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.geometry.dimension import real_array
-from effdim.geometry.sinks import SINK_RATIO, find_sinks
-from effdim.geometry.stacks import Stacks
-from effdim.measuring.assembly import Subject, assemble, kept_arrays
-from effdim.measuring.collector import Tally
-from effdim.measuring.log import Journal
+from effdim.measuring.array_source import ArraySource
+from effdim.measuring.assembly import Provenance, RunBuilder, gathered
+from effdim.measuring.log import RunLog
+from effdim.measuring.loop import measure_samples
 from effdim.measuring.quantities import quantities_of
-from effdim.measuring.quantity import Rows
-from effdim.runs.kept import NO_VALUE
 from effdim.runs.layers import Layers
 from effdim.runs.record import ModelRecord, TextRecord
-from effdim.settings import Settings
 from effdim.storage.cache import Cache
 
 _KEYWORDS = ("views", "step", "seed", "twonn", "extra", "keep_states", "keep_components", "layer")
@@ -43,7 +37,8 @@ def from_states(
     `control` has the same layers and samples. Runs with the same `inputs`, a name for what went
     into the model, are compared sample by sample and row by row.
     """
-    if unknown := [each for each in keywords if each not in _KEYWORDS]:
+    unknown = [each for each in keywords if each not in _KEYWORDS]
+    if unknown:
         raise TypeError(f"from_states has no setting {unknown[0]!r}, only {', '.join(_KEYWORDS)}.")
     conditions = {"real": _stacked(states, "states")}
     samples, layers, rows, width = conditions["real"].shape
@@ -52,27 +47,38 @@ def from_states(
     settings = settings_from(
         {"views": ["raw"], "threshold": threshold, "count": samples} | keywords
     )
-    settings.model.id, settings.dataset.source = name, inputs or "states"
+    settings.model.id = name
+    settings.dataset.source = inputs or "states"
     settings.check()
-    settings.control.kind, settings.sample.length = "none" if control is None else "given", rows
+    settings.control.kind = "none" if control is None else "given"
+    settings.sample.length = rows
 
-    tallies = {x: [_tally(sample[None], settings) for sample in y] for x, y in conditions.items()}
-    whole = _tally(conditions["real"], settings, whole_run=True)
+    log = RunLog()
+    entries = {}
+    sources = {condition: ArraySource(each) for condition, each in conditions.items()}
+    for condition, source in sources.items():
+        quantities = quantities_of(settings)
+        if condition != "real":
+            quantities = {name: each for name, each in quantities.items() if not each.whole_run}
+        each_alone = [[window] for window in source.windows]
+        entries[condition] = measure_samples(
+            each_alone, quantities, source, settings, Cache(None, print), log, condition
+        )
+
+    blocks = max(layers - 1, 1)
+    named = Layers(tuple(range(layers)), tuple(map(str, states)), blocks)
+    windows = sources["real"].windows
+    measured = gathered(entries, windows, settings, lambda numbers: named, lambda token: "")
     digests = [hashlib.sha256(each.data).hexdigest() for each in conditions.values()]
     rows_id = hashlib.sha256(f"{inputs or digests[0]} {samples} {rows}".encode()).hexdigest()
-    subject = Subject(
+    provenance = Provenance(
         model=ModelRecord(
-            name, None, f"sha256:{digests[0]}", "states", max(layers - 1, 1), width, None, [], []
+            name, None, f"sha256:{digests[0]}", "states", blocks, width, None, [], []
         ),
         text=TextRecord(rows_id, rows_id, "", samples, samples * rows, rows, 0),
-        layers=Layers(tuple(range(layers)), tuple(map(str, states)), max(layers - 1, 1)),
-        inputs=[digests, list(map(str, states)), conditions["real"].shape],
-        spell=lambda token: "",
-        losses=[],
+        inputs=[digests, named.names, conditions["real"].shape],
     )
-    measurements = {x: [tally.found for tally in y] for x, y in tallies.items()}
-    fields = assemble(settings, subject, measurements, {}, Journal())
-    result = Result(**fields, kept=kept_arrays(whole.found, whole.windows, subject))
+    result = result_of(RunBuilder(measured, log).finish(provenance, entries.values()))
     for message in result.record.warnings:
         warnings.warn(message, EffdimWarning, stacklevel=2)
     return result
@@ -111,21 +117,3 @@ def _control(control: Any, states: Mapping[str, Any], real: np.ndarray) -> np.nd
         ours, theirs = (each[:, 0].shape for each in (real, stacked))
         raise EffdimError(f"control has the shape {theirs}, and states {ours}. They must be equal.")
     return stacked
-
-
-def _tally(samples: np.ndarray, settings: Settings, whole_run: bool = False) -> Tally:
-    """Each sample goes in as one window, whose sinks are the rows of large norm."""
-    _, layers, count, _ = samples.shape
-    ids, none = np.full(count, NO_VALUE), np.zeros(count, bool)
-    windows = [Window(ids, none, ~none)] * len(samples)
-    tally = Tally("", windows, quantities_of(settings, whole_run), settings, Cache(None, print))
-    tally.start(Stacks(layers, threads=min(os.cpu_count() or 1, 8)))
-    for number, states in enumerate(samples if tally.missing else ()):
-        norms = np.sqrt(np.einsum("lrw,lrw->lr", states, states, dtype=np.float64))
-        sinks = find_sinks(norms, none)
-        large = sinks.ratio > SINK_RATIO
-        tally.update(
-            Rows(states, ids, large, number, np.arange(count), norms, sinks.ratio, sinks.layer)
-        )
-    tally.finish()
-    return tally

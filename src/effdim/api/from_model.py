@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from effdim.api.keywords import plain, records_from, settings_from
-from effdim.api.result import Result
+from effdim.api.result import Result, result_of
 from effdim.errors import EffdimError, EffdimWarning
-from effdim.measuring.plan import Plan, prepare
+from effdim.measuring.plan import Plan
 from effdim.models.checkpoint import Checkpoint, open_checkpoint, wrap_module
 from effdim.models.device import safe_after_fork
 from effdim.models.wrappers import inner_model, unwrapped
 from effdim.settings import Settings
-from effdim.study import measure_plan, network_of
+from effdim.study import measure_plan, network_of, prepare
 
 
 def measure(
@@ -32,7 +32,7 @@ def measure(
     """
     with safe_after_fork():
         plan = plan_for(model, text, tokenizer, settings)
-        result = measure_plan(plan, network_of(plan))
+        result = result_of(measure_plan(plan, network_of(plan)))
     for message in result.record.warnings:
         warnings.warn(message, EffdimWarning, stacklevel=2)
     return result
@@ -41,7 +41,8 @@ def measure(
 def plan_for(model: Any, text: Any, tokenizer: Any, keywords: dict[str, Any]) -> Plan:
     keywords = dict(keywords)
     if isinstance(tokenizer, str | os.PathLike):
-        keywords["tokenizer"], tokenizer = tokenizer, None
+        keywords["tokenizer"] = tokenizer
+        tokenizer = None
     elif tokenizer is not None and not hasattr(tokenizer, "all_special_ids"):
         raise EffdimError("tokenizer= takes a hub id, a folder or a loaded tokenizer.")
     records = records_from(text, keywords)
@@ -59,7 +60,8 @@ def _loaded(model: Any, tokenizer: Any, settings: Settings, given: dict[str, Any
     inner = inner_model(model)
     if tokenizer is None and settings.model.tokenizer is None:
         raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
-    dtype, device = plain(inner.dtype), plain(inner.device)
+    dtype = plain(inner.dtype)
+    device = plain(inner.device)
     own = {"dtype": [dtype], "device": ["auto", device, inner.device.type]}
     for keyword in ("dtype", "device", "revision", "device_map"):
         if given.get(keyword) is not None and plain(given[keyword]) not in own.get(keyword, []):

@@ -55,6 +55,18 @@ KEYWORDS = {
     "tolerance": "ablation.tolerance",
     "layer": "figures.layer",
     "cache_dir": "cache.dir",
+    "name": "name",
+    "at_layers": "layers",
+    "loss": "metrics.loss",
+    "shares": "metrics.shares",
+    "drop": "ablation.drop",
+    "task": "task.kind",
+    "test": "task.test",
+    "pair": "task.pair",
+    "query_prefix": "task.query_prefix",
+    "widths": "task.widths",
+    "bases": "task.bases",
+    "margin": "task.margin",
 }
 _SOURCE_LIKE = re.compile(r"(bundled:|\w+://)\S+|[\w~./*-]{1,300}\.[a-zA-Z]{2,8}", re.ASCII)
 

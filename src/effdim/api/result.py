@@ -1,7 +1,6 @@
 """A run, as users get it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from effdim.analyses import export_model
 from effdim.errors import EffdimError, did_you_mean
-from effdim.figures.of_a_run import figure_files, save_figures
+from effdim.findings.displays import save_with_figures
 from effdim.runs import kept
 from effdim.runs.data import RunData
-from effdim.runs.files import RECORD_FILE, data_files, read_data, read_record, write_data
+from effdim.runs.files import read_run
+from effdim.runs.kept import KEPT, Components
 from effdim.runs.labels import run_name
-from effdim.runs.tables import metric_names
-from effdim.storage.atomic import write_json
-from effdim.storage.ownership import OwnedFiles
-from effdim.storage.tensors import check_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,12 +27,45 @@ class Result(RunData):
     def __repr__(self) -> str:
         return f"<effdim.Result: {run_name(self.settings)}>"
 
+    @property
+    def ablation(self) -> pd.DataFrame | None:
+        return self.tables.get("ablation")
+
+    @property
+    def functional(self) -> pd.DataFrame | None:
+        return self.tables.get("functional")
+
+    @property
+    def scores(self) -> pd.DataFrame | None:
+        return self.tables.get("scores")
+
+    @property
+    def choices(self) -> pd.DataFrame | None:
+        return self.tables.get("choices")
+
+    @property
+    def blocks(self) -> pd.DataFrame | None:
+        return self.tables.get("blocks")
+
+    @property
+    def pruning(self) -> pd.DataFrame | None:
+        return self.tables.get("pruning")
+
+    @property
+    def halves(self) -> Mapping[str, np.ndarray]:
+        """By "condition/view/sample/curve"."""
+        return self.arrays.get("halves", {})
+
+    @property
+    def kept(self) -> Mapping[str, np.ndarray]:
+        return self.arrays.get(KEPT.name, {})
+
     def plot(self, metric: str = "effdim", view: str | None = None, ax: Any = None) -> "Figure":
         """A metric across layers, real against control. `ax` is one Axes, or one for each view."""
         from effdim.figures.profile import profile_figure
 
-        if metric not in (known := metric_names(self.samples)):
-            hint = did_you_mean(metric, known) or f" It has {', '.join(known)}."
+        if metric not in self.metrics:
+            hint = did_you_mean(metric, self.metrics) or f" It has {', '.join(self.metrics)}."
             raise EffdimError(f"The run has no metric {metric!r}.{hint}")
         return profile_figure(self, metric, [self._view(view)] if view else self.settings.views, ax)
 
@@ -47,7 +77,7 @@ class Result(RunData):
         """Where each row of `states` came from."""
         return kept.rows(self, self._view(view))
 
-    def components(self, layer: int, view: str | None = None) -> kept.Components:
+    def components(self, layer: int, view: str | None = None) -> Components:
         """The layer's mean and principal components, pooled over all the real windows."""
         return kept.components(self, layer, self._view(view))
 
@@ -59,7 +89,15 @@ class Result(RunData):
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the run's files and figures, in place of any run that the folder held."""
-        save(self, Path(folder).expanduser())
+        save_with_figures(self, Path(folder).expanduser())
+
+    def export(self, folder: str | PathLike[str], **options: Any) -> Path:
+        """Write the model that the run found, as a folder that needs no effdim.
+
+        Of a task: `choice="best"`, or `layer=`, `basis=` and `k=`. Of ablation=skip: `drop=`.
+        """
+        export_model(self, Path(folder), **options)
+        return Path(folder).expanduser()
 
     def _view(self, view: str | None) -> str:
         views = self.settings.views
@@ -68,28 +106,10 @@ class Result(RunData):
         return view or views[0]
 
 
-def save(result: Result, folder: Path, cache: Path | None = None) -> None:
-    check_writable(result.kept, folder)  # before the folder's own run is touched
-    needed = [*data_files(result.settings), RECORD_FILE]
-    figures = files_of_run(folder).claim(needed, figure_files(result.settings))
-    # run.json goes first and comes last, so that a folder that has one holds one whole run.
-    (folder / RECORD_FILE).unlink(missing_ok=True)
-    write_data(result, folder)
-    save_figures(result, folder, figures, cache and cache / "figures" / result.identity)
-    write_json(folder / RECORD_FILE, result.info)
+def result_of(run: RunData) -> Result:
+    return Result(run.info, run.tables, run.arrays)
 
 
 def load(run_folder: str | PathLike[str]) -> Result:
     """The result that a run wrote to this folder."""
-    return Result(**read_data(Path(run_folder).expanduser()))
-
-
-def files_of_run(folder: Path) -> OwnedFiles:
-    return OwnedFiles(folder, "run", _implied_files(folder))
-
-
-def _implied_files(folder: Path) -> Iterator[str]:
-    """Those that a folder's run.json stands for, if it has no list of them."""
-    with suppress(EffdimError):
-        settings = read_record(folder)[1].settings
-        yield from (*data_files(settings), RECORD_FILE, *figure_files(settings))
+    return result_of(read_run(Path(run_folder).expanduser()))

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from effdim.geometry.metrics import COUNTS
 from effdim.geometry.statistics import MIN_SAMPLES_FOR_P, Summary, clipped, paired_difference
 from effdim.geometry.two_runs import adjusted_difference, can_be_tested, unpaired_difference
+from effdim.measuring.quantities import counts_at
 from effdim.runs.data import RunData
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record
 from effdim.runs.tables import metric_arrays, stacked
-from effdim.runs.thresholds import counts_at
 
 COVARIATE = "distinct_tokens"
 LEAST_OVERLAP = 0.25  # of the narrower range of the covariate
@@ -29,6 +28,7 @@ class Side:
     record: Record
     layers: Layers
     values: dict[tuple[str, str], np.ndarray]  # by view and metric: (samples, layers)
+    counts: tuple[str, ...] = ()  # the metrics that lie between 0 and the width
 
     @property
     def covariate(self) -> np.ndarray | None:
@@ -41,7 +41,8 @@ def side_of(run: RunData, threshold: float) -> Side:
     for view in run.settings.views if threshold != run.settings.threshold else ():
         counts = counts_at(run, "real", view, [threshold])
         values |= {(view, metric): each[0] for metric, each in counts.items()}
-    return Side(run.record, run.layers, values)
+    bounded = tuple(name for name, column in run.metrics.items() if column.is_count)
+    return Side(run.record, run.layers, values, bounded)
 
 
 def same_tokens(a: Record, b: Record) -> bool:
@@ -84,7 +85,7 @@ def differences(a: Side, b: Side, adjusted: bool = False) -> dict[tuple[str, str
             summary = adjusted_difference(first, second, covariates, paired)
         else:
             summary = (paired_difference if paired else unpaired_difference)(first, second)
-        if metric in COUNTS and not adjusted:
+        if metric in a.counts and not adjusted:
             summary = clipped(summary, -b.record.model.width, a.record.model.width)
         found[view, metric] = summary
     return found

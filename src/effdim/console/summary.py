@@ -1,10 +1,11 @@
 """A finished run, as the terminal shows it."""
 
+import math
 from typing import Any
 
 from effdim.console.terminal import print_table, say
+from effdim.findings.displays import displays_of
 from effdim.geometry.statistics import LEVEL
-from effdim.runs.analyses import analyses_of
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.selection import series
@@ -14,16 +15,19 @@ def show_result(run: RunData) -> None:
     settings = run.settings
     say(f"{heading(run.record)}; effdim at {settings.threshold:g}")
     _show_metric(run, "effdim")
-    if settings.metrics.halves:
+    if "effdim_extrapolated" in run.metrics:
         say("The estimate for the whole corpus (effdim_extrapolated)")
         _show_metric(run, "effdim_extrapolated")
     if run.record.text.samples > 1:
         starred = "; * p < 0.05, corrected across layers" if settings.control.kind != "none" else ""
         say(f"± 95% interval over samples{starred}")
-    for analysis in analyses_of(settings):
-        table, title = analysis.shown
-        say(title)
-        print_table({name: list(map(str, cells)) for name, cells in getattr(run, table).items()})
+    for display in displays_of(run):
+        if display.table:
+            say(run.contents.tables[display.table].title)
+            rows = run.tables[display.table]
+            print_table({name: list(map(_number, cells)) for name, cells in rows.items()})
+        for sentence in display.sentences(run):
+            say(sentence)
     for message in run.record.warnings:
         say(message, "warning")
     for message in run.record.notes:
@@ -48,3 +52,9 @@ def _cell(row: dict[Any, Any]) -> str:
     if half > 0:
         text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
     return f"{text}*" if row["p_adjusted"] < LEVEL else text
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.4g}"
+    return str(value)

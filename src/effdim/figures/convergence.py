@@ -4,7 +4,6 @@ from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import LEGEND_LINE, draw_series, layer_label, view_panels
-from effdim.geometry.metrics import COUNTS
 from effdim.runs.data import RunData
 from effdim.runs.labels import heading
 from effdim.runs.selection import series
@@ -12,15 +11,16 @@ from effdim.runs.selection import series
 
 def convergence_figure(run: RunData) -> Figure:
     figure, by_view = view_panels(run.settings.views, heading(run.record), below=2 * LEGEND_LINE)
-    layers, detached = run.layers.numbers, run.layers.has_final_norm
+    layers = run.layers.numbers
+    detached = run.layers.has_final_norm
     end = len(layers) - 1 if detached else len(layers)
     for view, axes in by_view.items():
-        plain, estimate, held_out = (series(run, "real", view, metric) for metric in COUNTS)
+        plain = series(run, "real", view, "effdim")
+        estimate = series(run, "real", view, "effdim_extrapolated")
+        held_out = series(run, "real", view, "effdim_held_out")
         # Where the halves cannot bound it, only the width does.
-        low, high = (
-            plain["mean"].to_numpy(),
-            held_out["mean"].fillna(run.record.model.width).to_numpy(),
-        )
+        high = held_out["mean"].fillna(run.record.model.width).to_numpy()
+        low = plain["mean"].to_numpy()
         axes.fill_between(layers[:end], low[:end], high[:end], color="0.9", linewidth=0)
         axes.vlines(layers[end:], low[end:], high[end:], color="0.9", linewidth=8)
         bounds = [(held_out, "v", "held out (too high)"), (plain, "^", "plain (too low)")]

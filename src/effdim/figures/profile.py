@@ -14,7 +14,7 @@ from effdim.figures.style import (
     view_panels,
     whole_numbers,
 )
-from effdim.geometry.metrics import THRESHOLD_METRICS
+from effdim.runs.contents import Column
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.selection import series
@@ -38,21 +38,24 @@ def profile_figure(
             if is_shared:
                 name, style = f"{name}, {view}", style | {"color": f"C{views.index(view)}"}
             draw_series(axes, rows["layer"], rows, run.layers.has_final_norm, label=name, **style)
-        axes.set(xlabel=layer_label(run.layers), ylabel=_label(metric, run.settings.threshold))
+        axes.set(
+            xlabel=layer_label(run.layers),
+            ylabel=_label(run.metrics[metric], run.settings.threshold),
+        )
         whole_numbers(axes.xaxis)
         if metric == "effdim" and given is None:
             _add_percent_axis(axes, run, view)
     first = by_view[views[0]]
-    if metric in THRESHOLD_METRICS and given is None:
+    if run.metrics[metric].follows_threshold and given is None:
         first.set_ylim(bottom=0)
     first.legend(frameon=False, title="mean, 95% interval" if run.record.text.samples > 1 else None)
     return cast(Figure, first.get_figure(root=True))
 
 
-def _label(metric: str, threshold: float) -> str:
-    if metric == "effdim":
+def _label(metric: Column, threshold: float) -> str:
+    if metric.name == "effdim":
         return f"Components for {100 * threshold:g}% of variance"
-    return f"{metric} at {threshold:g}" if metric in THRESHOLD_METRICS else metric
+    return f"{metric.label}, at {threshold:g}" if metric.follows_threshold else metric.label
 
 
 def _add_percent_axis(axes: Axes, run: RunData, view: str) -> None:

@@ -1,7 +1,9 @@
 """Writing a figure, with a font for every character where the system has one."""
 
 from functools import cache
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
@@ -14,12 +16,23 @@ DPI = 150
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    with atomic_file(path) as file:
+        _write(figure, file, path.suffix[1:])
+
+
+def png_of(figure: Figure) -> bytes:
+    file = BytesIO()
+    _write(figure, file, "png")
+    return file.getvalue()
+
+
+def _write(figure: Figure, file: BinaryIO, kind: str) -> None:
     for text in figure.findobj(lambda x: isinstance(x, Text) and not x.get_text().isascii()):
         make_legible(text)  # type: ignore[arg-type]
+    quickly = {"pil_kwargs": {"compress_level": 2}} if kind == "png" else {}
     # TrueType, because many journals refuse the default Type 3 fonts.
-    with atomic_file(path) as file, rc_context({"pdf.fonttype": 42}):
-        quickly = {"pil_kwargs": {"compress_level": 2}} if path.suffix == ".png" else {}
-        figure.savefig(file, format=path.suffix[1:], dpi=DPI, **quickly)  # type: ignore[arg-type]
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=kind, dpi=DPI, **quickly)  # type: ignore[arg-type]
 
 
 def make_legible(text: Text) -> None:

@@ -1,5 +1,6 @@
 """What two halves of a sample say about the count of the corpus that they came from."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def compare_halves(first: Scatter, second: Scatter, eps: float) -> dict[str, np.
 
 
 def halves_counts(
-    spectrum: np.ndarray, curves: dict[str, np.ndarray], threshold: Any, width: int
+    spectrum: np.ndarray, curves: Mapping[str, np.ndarray], threshold: Any, width: int
 ) -> dict[str, np.ndarray]:
     """`threshold` is a number, or an array of shape (thresholds, 1, 1)."""
     whole, first, second = (

@@ -75,5 +75,3 @@ METRICS: dict[str, Callable[[Spectra], np.ndarray]] = {
         total_variance,
     )
 }
-COUNTS = ("effdim", "effdim_extrapolated", "effdim_held_out")
-THRESHOLD_METRICS = (*COUNTS, "effdim_fraction")

@@ -36,16 +36,20 @@ class Pool:
     """Takes windows one by one, as (layers, tokens, width). Torch states stay on their device."""
 
     def __init__(self, views: list[View], reduction: str, stacks: Stacks, windows: int) -> None:
-        self.reduction, self.stacks, self.windows_left = reduction, stacks, windows
+        self.reduction = reduction
+        self.stacks = stacks
+        self.windows_left = windows
         self.counts = {part: 0 for view in views for part in parts_of(view, reduction)}
-        self.eps, self.width = 0.0, 0
+        self.eps = 0.0
+        self.width = 0
         # Short windows are gathered as they are, since float64 work has a cost for each call.
         self._gathered: dict[Part, list[Array]] = {part: [] for part in self.counts}
         self._gathered_rows = dict.fromkeys(self.counts, 0)
         self._moments: dict[tuple[int, Part], Moments] = defaultdict(Moments)
 
     def update(self, states: Array, sinks: np.ndarray) -> None:
-        self.eps, self.width = precision(states), states.shape[-1]
+        self.eps = precision(states)
+        self.width = states.shape[-1]
         self.windows_left -= 1
         masks = {"ordinary": ~sinks, "sinks": sinks, "all": np.ones_like(sinks)}
         for part in self.counts:
@@ -57,7 +61,8 @@ class Pool:
             # The last window is left for `take`, whose caller then finds it in the CPU's cache.
             if self._gathered_rows[part] > self.width and self.windows_left:
                 self.stacks.each(lambda stack, part=part: self._add(stack, part))  # type: ignore[misc]
-                self._gathered[part], self._gathered_rows[part] = [], 0
+                self._gathered[part] = []
+                self._gathered_rows[part] = 0
 
     def rows(self, view: View) -> int:
         return sum(self.counts[part] for part in parts_of(view, self.reduction))
@@ -85,11 +90,16 @@ def pool_bytes(views: list[str], reduction: str, rows: int, width: int) -> int:
     return each * sum(part.tokens != "sinks" for part in parts)
 
 
+def split_pool_bytes(views: list[str], reduction: str, rows: int, width: int) -> int:
+    return 2 * pool_bytes(views, reduction, rows // 2, width)
+
+
 class SplitPool:
     """A pool for the first half of some windows, and one for the second."""
 
     def __init__(self, views: list[View], reduction: str, stacks: Stacks, windows: int) -> None:
-        self.views, self.middle = views, windows // 2
+        self.views = views
+        self.middle = windows // 2
         self.pools = [
             Pool(views, reduction, stacks, n) for n in (self.middle, windows - self.middle)
         ]
@@ -102,12 +112,12 @@ class SplitPool:
         self.pools[0 if window < self.middle else 1].update(states, sinks)
 
     def take(self, stack: slice) -> Iterator[tuple[View, list[Scatter], Array]]:
-        """By view: the scatters of the halves that have rows, and the scales that they share."""
+        """By view: the scatter of each pool that has rows, and the scales that they share."""
         taken = [(pool, pool.take(stack)) for pool in self.pools]
         for view in self.views:
-            halves = [scatter_of(pool.in_view(x, view)) for pool, x in taken if pool.rows(view)]
+            scatters = [scatter_of(pool.in_view(x, view)) for pool, x in taken if pool.rows(view)]
             if view.standardizes:
-                scales = column_scales(reduce(merged, halves), self.eps)
-                yield view, [half.scaled(scales) for half in halves], scales
+                scales = column_scales(reduce(merged, scatters), self.eps)
+                yield view, [half.scaled(scales) for half in scatters], scales
             else:
-                yield view, halves, 1 + 0 * halves[0].mean
+                yield view, scatters, 1 + 0 * scatters[0].mean

@@ -1,37 +1,31 @@
-"""From measurements to a run's data. No model is needed any more."""
+"""From the quantities' entries to a run. No model is needed any more."""
 
-import json
 import platform
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from effdim.corpus.window import Window
-from effdim.geometry.halves import CURVES
+from effdim.figures.of_a_run import basic_figures
 from effdim.measuring.extra import code_hash, extra_column, extra_metrics
-from effdim.measuring.log import Journal
+from effdim.measuring.log import RunLog
+from effdim.measuring.loop import Entries
 from effdim.measuring.quantities import quantities_of
-from effdim.measuring.quantities.tokens import sinks_table
-from effdim.measuring.quantity import Measurement, Measurements
-from effdim.measuring.token_notes import token_notes
-from effdim.runs.kept import NO_VALUE, by_layer
+from effdim.measuring.quantity import Measured, Measurement, Quantity
+from effdim.runs.contents import Arrays, Column, Contents, Outputs, Table, described, in_order
+from effdim.runs.data import RunData
+from effdim.runs.display import Display
 from effdim.runs.labels import flat_settings
 from effdim.runs.layers import Layers
-from effdim.runs.notes import ceiling_warnings, pool_warnings, profile_notes
+from effdim.runs.notes import ceiling_warnings, profile_notes
 from effdim.runs.record import ModelRecord, Record, TextRecord
-from effdim.runs.tables import (
-    SINK_COLUMNS,
-    Columns,
-    metric_names,
-    profile_table,
-    samples_table,
-)
+from effdim.runs.tables import PROFILE, SAMPLES, Columns, profile_table, samples_table
 from effdim.settings import Settings
 from effdim.storage.cache import METHOD_VERSION, key_of
 from effdim.storage.version import FORMAT_VERSION, __version__
@@ -39,104 +33,172 @@ from effdim.storage.version import FORMAT_VERSION, __version__
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "pandas")
 
 
+class Maker(Protocol):
+    """What a quantity and an analysis both declare of their outputs."""
+
+    @property
+    def version(self) -> int: ...
+    @property
+    def tables(self) -> tuple[Table, ...]: ...
+    @property
+    def arrays(self) -> tuple[Arrays, ...]: ...
+    @property
+    def display(self) -> Display: ...
+
+
 @dataclass(frozen=True)
-class Subject:
-    """What was measured."""
+class Provenance:
+    """What was measured, for the record."""
 
     model: ModelRecord
     text: TextRecord
-    layers: Layers
     inputs: Any  # equal for two runs exactly when their weights and windows are
-    spell: Callable[[int], str]  # a token id
-    losses: list[list[float]]
+    losses: list[list[float]] = field(default_factory=list)
 
 
-def assemble(
+def gathered(
+    entries: dict[str, Entries],
+    windows: list[Window],
     settings: Settings,
-    subject: Subject,
-    measurements: Measurements,
-    analyses: dict[str, pd.DataFrame],
-    journal: Journal,
-) -> dict[str, Any]:
-    """The fields of `RunData`."""
-    by_key = {
+    layers_of: Callable[[list[int]], Layers],
+    spell: Callable[[int], str],
+) -> Measured:
+    """`entries` are by condition. They show which layers there were, and how wide."""
+    samples = {
         (condition, view, number): sample[view]
-        for condition, samples in measurements.items()
+        for condition, each in entries.items()
         for view in settings.views
-        for number, sample in enumerate(samples)
+        for number, sample in enumerate(each.samples)
     }
-    extra = extra_metrics(settings.metrics.extra)
-    columns = {key: _columns(measurement, settings, extra) for key, measurement in by_key.items()}
-    samples = samples_table(columns, subject.layers)
-    profile = profile_table(samples, subject.layers, subject.model.width)
-    sinks = sinks_table(measurements, subject.spell)
-    tables = {"samples": samples, "profile": profile, "sinks": sinks[SINK_COLUMNS]} | analyses
-    by_path = {"/".join(map(str, key)): measurement for key, measurement in by_key.items()}
-    spectra = {path: each["spectrum"]["values"] for path, each in by_path.items()}
-    curves = CURVES if settings.metrics.halves else ()
-    halves = {f"{path}/{x}": each["halves"][x] for path, each in by_path.items() for x in curves}
-
-    metrics = metric_names(samples)
-    quantities = {name: each.version for name, each in quantities_of(settings).items()}
-    code = {name: code_hash(metric) for name, metric in extra.items()}
-    # By their values too, since a function can change through what it calls.
-    values = [[f"{x:.5g}" for x in samples[name]] for name in extra]
-    method = [__version__, metrics, quantities, code, values]
-    record = Record(
-        format_version=FORMAT_VERSION,
-        method_version=METHOD_VERSION,
-        identity=key_of(method, subject.inputs, flat_settings(settings)),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        settings=settings.redacted(),
-        model=subject.model,
-        text=subject.text,
-        versions=_versions(),
-        device=journal.device,
-        samples=journal.samples,
-        timings={stage: round(seconds, 3) for stage, seconds in journal.seconds.items()},
-        warnings=[
-            *journal.warnings,
-            *ceiling_warnings(samples),
-            *pool_warnings(samples, settings, subject.model.width),
-        ],
-        notes=[
-            *token_notes(measurements["real"], sinks, subject.layers, settings, subject.spell),
-            *profile_notes(profile, subject.text.samples),
-            *journal.notes,
-        ],
-        metrics=metrics,
-        table_rows={name: len(table) for name, table in tables.items()},
-        extra_code=code,
-        training_loss=subject.losses,
-    )
-    return tables | {"spectra": spectra, "halves": halves, "info": asdict(record)}
+    spectrum = samples["real", settings.views[0], 0]["spectrum"]
+    layers = layers_of(spectrum["layers"].tolist())
+    whole_run = entries["real"].whole_run
+    return Measured(settings, layers, int(spectrum["width"]), windows, spell, samples, whole_run)
 
 
-def kept_arrays(
-    whole_run: dict[str, Measurement], windows: list[Window], subject: Subject
-) -> dict[str, np.ndarray]:
-    """Under the names that `results.kept` reads, a layer to an array."""
-    arrays: dict[str, np.ndarray] = {}
-    for view, quantities in whole_run.items():
-        for name, array in quantities.get("components", {}).items():
-            arrays |= by_layer(f"components/{view}/{name}", array, subject.layers)
-        if rows := dict(quantities.get("states", {})):
-            arrays |= by_layer(f"states/{view}", rows.pop("states"), subject.layers)
-            records = [windows[number].record for number in rows["window"]]
-            rows["record"] = np.array([NO_VALUE if x is None else x for x in records], np.int64)
-            tokens = [subject.spell(x) if x != NO_VALUE else "" for x in rows["token_id"].tolist()]
-            rows["token"] = np.frombuffer(json.dumps(tokens).encode(), np.uint8)
-            arrays |= {f"rows/{view}/{name}": array for name, array in rows.items()}
-    return arrays
+class RunBuilder:
+    """Takes the quantities' outputs and then the analyses', and checks each against its list."""
+
+    def __init__(self, measured: Measured, log: RunLog) -> None:
+        self.settings = measured.settings
+        self.log = log
+        self.tables: dict[str, pd.DataFrame] = {}
+        self.arrays: dict[str, Mapping[str, np.ndarray]] = {}
+        self.contents = Contents({}, {}, basic_figures(self.settings), {})
+        self.extra = extra_metrics(self.settings)
+
+        quantities = quantities_of(self.settings)
+        self._add_metrics(measured, quantities)
+        for name, quantity in quantities.items():
+            self.add(name, quantity, _outputs_of(name, quantity, measured))
+        count = self.tables[SAMPLES.name]["sample"].nunique()
+        for note in profile_notes(self.tables[PROFILE.name], count):
+            log.add(note)
+
+    def add(self, name: str, maker: Maker, outputs: Outputs) -> None:
+        declared = [each.name for each in maker.tables], [each.name for each in maker.arrays]
+        given = list(outputs.tables), list(outputs.arrays)
+        if list(map(set, declared)) != list(map(set, given)):
+            raise ValueError(f"{name} declares the tables and arrays {declared}, but gave {given}")
+        for table in maker.tables:
+            self._add_table(table, outputs.tables[table.name])
+        for arrays in maker.arrays:
+            found = outputs.arrays[arrays.name]
+            if arrays.name in self.arrays:  # several may share a file
+                found = {**self.arrays[arrays.name], **found}
+            self.arrays[arrays.name] = found
+            self.contents.arrays[arrays.name] = replace(arrays, count=len(found))
+        self.contents.figures.extend(maker.display.figures)
+        self.contents.made_by[name] = maker.version
+        for note in outputs.notes:
+            self.log.add(note)
+
+    def finish(self, provenance: Provenance, entries: Iterable[Entries]) -> RunData:
+        settings = self.settings
+        samples = self.tables[SAMPLES.name]
+        metrics = [name for name in samples if name not in SAMPLES.names]
+        code = {name: code_hash(metric) for name, metric in self.extra.items()}
+        # By their values too, since a function can change through what it calls.
+        values = [[f"{x:.5g}" for x in samples[name]] for name in self.extra]
+        method = [__version__, metrics, self.contents.made_by, code, values]
+        counts = {"measured": 0, "cached": 0}
+        for each in entries:
+            counts["measured"] += each.measured
+            counts["cached"] += len(each.samples) - each.measured
+        notes = sorted(self.log.notes, key=lambda note: not note.is_warning)
+        record = Record(
+            format_version=FORMAT_VERSION,
+            method_version=METHOD_VERSION,
+            identity=key_of(method, provenance.inputs, flat_settings(settings), settings.name),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=settings.redacted(),
+            model=provenance.model,
+            text=provenance.text,
+            versions=_versions(),
+            device=self.log.device,
+            samples=counts,
+            timings={stage: round(seconds, 3) for stage, seconds in self.log.seconds.items()},
+            warnings=[note.text for note in notes if note.is_warning],
+            notes=[note.text for note in notes if not note.is_warning],
+            metrics=metrics,
+            table_rows={name: len(table) for name, table in self.tables.items()},
+            extra_code=code,
+            training_loss=provenance.losses,
+        )
+        info = asdict(record)
+        info["remarks"] = [asdict(note) for note in notes]
+        info["contents"] = self.contents.as_json()
+        return RunData(info, self.tables, self.arrays)
+
+    def _add_metrics(self, measured: Measured, quantities: dict[str, Quantity]) -> None:
+        values = {}
+        for key, measurement in measured.samples.items():
+            values[key] = _values(measurement, quantities, self.settings)
+            for name, metric in self.extra.items():
+                values[key][name] = extra_column(name, metric, measurement["spectrum"]["values"])
+        samples = samples_table(values, measured.layers)
+        columns = [x for each in quantities.values() for x in each.columns if x.name in samples]
+        columns += [Column(name, name, "A metric of your own.") for name in self.extra]
+        most = {column.name: measured.width for column in columns if column.is_count}
+        self._add_table(replace(SAMPLES, columns=(*SAMPLES.columns, *columns)), samples)
+        self._add_table(PROFILE, profile_table(samples, measured.layers, most))
+        for note in ceiling_warnings(samples):
+            self.log.add(note)
+
+    def _add_table(self, table: Table, rows: pd.DataFrame) -> None:
+        if table.name in self.tables:
+            raise ValueError(f"Two tables are called {table.name}")
+        table = described(table, rows)
+        self.contents.tables[table.name] = table
+        self.tables[table.name] = in_order(table, rows)
 
 
-def _columns(measurement: Measurement, settings: Settings, extra: dict[str, Any]) -> Columns:
-    columns: Columns = {}
-    for name, quantity in quantities_of(settings).items():
-        own = quantity.columns(measurement, settings) if quantity.columns else measurement[name]
-        columns |= own
-    spectra = measurement["spectrum"]["values"]
-    return columns | {name: extra_column(name, metric, spectra) for name, metric in extra.items()}
+def _values(
+    measurement: Measurement, quantities: dict[str, Quantity], settings: Settings
+) -> Columns:
+    values: Columns = {}
+    for name, quantity in quantities.items():
+        if quantity.values:
+            values |= quantity.values(measurement, settings)
+        else:
+            values |= {column.name: measurement[name][column.name] for column in quantity.columns}
+    return values
+
+
+def _outputs_of(name: str, quantity: Quantity, measured: Measured) -> Outputs:
+    if quantity.outputs:
+        return quantity.outputs(measured)
+    if not quantity.arrays:
+        return Outputs()
+    places: dict[str, Measurement] = measured.whole_run
+    if not quantity.whole_run:
+        places = {"/".join(map(str, key)): each for key, each in measured.samples.items()}
+    arrays = {
+        f"{place}/{part}": array
+        for place, measurement in places.items()
+        for part, array in measurement.get(name, {}).items()
+    }
+    return Outputs(arrays={quantity.arrays[0].name: arrays})
 
 
 @cache

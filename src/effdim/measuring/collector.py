@@ -1,65 +1,101 @@
 """The quantities of some windows: those that the cache has, and the rest as they accumulate."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 
 from effdim.corpus.window import Window
-from effdim.geometry.stacks import Stacks
 from effdim.geometry.views import VIEWS
-from effdim.measuring.quantity import Accumulator, Measurement, Quantity, Rows, Task
-from effdim.settings import Settings
-from effdim.storage.cache import Cache, key_of
+from effdim.measuring.quantity import Accumulator, Measurement, Quantity, Rows, Setup
+from effdim.measuring.source import Feed, Source
+from effdim.runs.layers import LayerChoice
+from effdim.settings import DeclaredSettings, Settings
+from effdim.storage.cache import Cache, Entry, key_of
 
 
-class Tally:
+class Collector:
     def __init__(
         self,
-        key: str,
         windows: list[Window],
         quantities: dict[str, Quantity],
+        source: Source,
         settings: Settings,
         cache: Cache,
     ) -> None:
-        self.key, self.windows, self.quantities = key, windows, quantities
-        self.settings, self.cache = settings, cache
-        self.found: dict[str, Measurement] = defaultdict(dict)
+        self.windows = windows
+        self.quantities = quantities
+        self.found: dict[str, Measurement] = defaultdict(dict)  # by view
+        self._source = source
+        self._settings = settings
+        self._cache = cache
         self._accumulators: dict[str, Accumulator] = {}
 
+    @cached_property
+    def key(self) -> str:
+        return self._source.key(self.windows)
+
     @property
-    def missing(self) -> list[tuple[str, str]]:
-        """Pairs of a quantity and a view."""
-        return [
-            (name, view)
-            for name, quantity in self.quantities.items()
-            for view in quantity.views(self.settings)
-            if name not in self.found.get(view, {})
-        ]
+    def missing(self) -> dict[str, list[str]]:
+        """By quantity, the views that are still to be measured."""
+        missing = defaultdict(list)
+        for name, quantity in self.quantities.items():
+            for view in quantity.views(self._settings):
+                if name not in self.found.get(view, {}):
+                    missing[name].append(view)
+        return dict(missing)
 
     def read_cache(self) -> None:
-        for name, view in self.missing:
-            if entry := self.cache.get(self._entry_key(name, view)):
-                self.found[view][name] = entry
+        for name, views in self.missing.items():
+            for view in views:
+                entry = self._cached(name, view)
+                if entry is not None:
+                    self.found[view][name] = entry
 
-    def start(self, stacks: Stacks) -> None:
-        for name, quantity in self.quantities.items():
-            if views := [VIEWS[view] for each, view in self.missing if each == name]:
-                task = Task(self.windows, views, self.settings, stacks)
-                self._accumulators[name] = quantity.accumulator(task)
+    def start(self, feed: Feed) -> None:
+        for name, views in self.missing.items():
+            quantity = self.quantities[name]
+            setup = Setup(
+                windows=self.windows,
+                views=[VIEWS[view] for view in views],
+                reduction=self._settings.sample.rows,
+                layers=feed.layers,
+                stacks=feed.stacks,
+                settings=DeclaredSettings(self._settings, quantity.reads),
+            )
+            self._accumulators[name] = quantity.accumulator(setup)
 
     def update(self, rows: Rows) -> None:
         for accumulator in self._accumulators.values():
             accumulator.update(rows)
 
     def finish(self) -> None:
-        fresh = self.missing
-        for name in list(self._accumulators):
-            for path, array in self._accumulators.pop(name).finish().items():
-                view, _, part = path.partition("/")
-                self.found[view].setdefault(name, {})[part] = np.asarray(array)
-        for name, view in fresh:
-            self.cache.put(self._entry_key(name, view), self.found[view][name])
+        for name, views in self.missing.items():
+            entries = self._accumulators.pop(name).finish()
+            for view in views:
+                entry = entries[view]
+                if not self.quantities[name].is_lazy:
+                    entry = {part: np.asarray(array) for part, array in entry.items()}
+                self.found[view][name] = entry
+                self._cache.put(self._entry_key(name, view, self._source.choice), entry)
 
-    def _entry_key(self, name: str, view: str) -> str:
+    def _cached(self, name: str, view: str) -> Entry | None:
+        if self._cache.folder is None:
+            return None
         quantity = self.quantities[name]
-        return key_of(self.key, name, quantity.version, quantity.depends_on(self.settings), view)
+        choice = self._source.choice
+        entry = self._cache.get(self._entry_key(name, view, choice), quantity.is_lazy)
+        if entry is not None or choice.numbers is None or quantity.by_layer is None:
+            return entry
+        all_layers = LayerChoice(choice.first)
+        entry = self._cache.get(self._entry_key(name, view, all_layers), quantity.is_lazy)
+        if entry is None or not quantity.by_layer:
+            return entry
+        places = choice.places(len(entry[quantity.by_layer[0]]))
+        return {**entry, **{part: entry[part][places] for part in quantity.by_layer}}
+
+    def _entry_key(self, name: str, view: str, choice: LayerChoice) -> str:
+        quantity = self.quantities[name]
+        read = DeclaredSettings(self._settings, quantity.reads)
+        layers = [choice.numbers, choice.with_last]
+        return key_of(self.key, layers, name, quantity.version, read, view)

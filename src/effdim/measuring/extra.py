@@ -13,19 +13,26 @@ from typing import Any
 import numpy as np
 
 from effdim.errors import EffdimError, first_line
-from effdim.runs.tables import TAKEN_NAMES
+from effdim.measuring.quantities import quantities_of
+from effdim.runs.tables import SAMPLES
+from effdim.settings import Settings
+
+_CHART_SECTIONS = ("summary", "by_depth", "spectrum", "ablation")  # of MLflow's
 
 
-def extra_metrics(extra: list[Any]) -> dict[str, Callable[..., Any]]:
+def extra_metrics(settings: Settings) -> dict[str, Callable[..., Any]]:
     """By the names of their columns."""
     metrics = {}
-    for each in extra:
+    taken = {*SAMPLES.names, *_CHART_SECTIONS}
+    for quantity in quantities_of(settings).values():
+        taken.update(column.name for column in quantity.columns)
+    for each in settings.metrics.extra:
         name = (
             re.split(r"[.:]", each)[-1] if isinstance(each, str) else getattr(each, "__name__", "")
         )
         if not name.isidentifier():
             raise EffdimError(f"Each of metrics.extra needs a name for its column; got {each!r}.")
-        if name in TAKEN_NAMES or name in metrics:
+        if name in taken or name in metrics:
             raise EffdimError(f"There is a column called {name} already. Rename that metric.")
         metrics[name] = _imported(each) if isinstance(each, str) else each
     return metrics

@@ -9,7 +9,6 @@ from effdim.corpus.window import Window
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
 from effdim.settings import Settings
-from effdim.storage.cache import key_of
 
 _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
 
@@ -17,7 +16,8 @@ _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
 def model_key(checkpoint: Checkpoint, settings: Settings, untrained: bool = False) -> list[Any]:
     # A seed's weights may differ between torch versions, and a family's code between releases.
     weights = ["untrained", settings.seed, _LIBRARIES["torch"]] if untrained else "trained"
-    model, device = settings.model, resolve_device(settings.device).type
+    model = settings.model
+    device = resolve_device(settings.device).type
     key = [checkpoint.fingerprint, weights, model.dtype, _LIBRARIES["transformers"]]
     if model.tf32 and device == "cuda":
         key.append("tf32")
@@ -34,7 +34,3 @@ def windows_key(windows: Iterable[Window]) -> str:
         for array in (window.ids, window.special, window.counted):
             digest.update(array.tobytes())
     return digest.hexdigest()
-
-
-def states_key(model: list[Any], settings: Settings, windows: list[Window]) -> str:
-    return key_of("states", model, settings.site, settings.sample.rows, windows_key(windows))

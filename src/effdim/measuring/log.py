@@ -5,25 +5,59 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from effdim.messages import Progress, no_progress
+from effdim.messages import Progress, Warn, no_progress
+from effdim.runs.contents import Note, warning
+
+T = TypeVar("T")
 
 
 @dataclass
-class Journal:
+class Steps:
+    """The progress of one stage."""
+
+    progress: Progress
+    stage: str
+    total: int
+    done: int = 0
+
+    def advance(self, steps: int) -> None:
+        self.done += steps
+        self.progress(self.stage, self.done, self.total)
+
+
+@dataclass
+class RunLog:
     progress: Progress = no_progress
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    samples: dict[str, int] = field(default_factory=lambda: {"measured": 0, "cached": 0})
     device: str | None = None  # stays None if no weights are needed
 
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    def add(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def warner(self, kind: str) -> Warn:
+        """For the parts that know nothing of kinds."""
+        return lambda text: self.add(warning(kind, text))
+
+    def steps(self, stage: str, total: int) -> Steps:
+        self.progress(stage, 0, total)
+        return Steps(self.progress, stage, total)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[stage] += time.perf_counter() - start
+
+    def timed_steps(self, stage: str, items: Iterator[T]) -> Iterator[T]:
+        """Counts the time that the items take to make, and holds on to none of them."""
+        while True:
+            with self.timed(stage):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+            del item

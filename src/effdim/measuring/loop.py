@@ -1,142 +1,122 @@
-"""The main loop: computing those quantities of a condition that the cache lacks."""
+"""The main loop: computing those quantities of some samples that the cache lacks."""
 
-import time
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from collections.abc import Generator
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 
-import torch
-
-from effdim.corpus.window import Window
+from effdim.corpus.window import Sample
 from effdim.geometry.arrays import as_numpy
-from effdim.geometry.stacks import Stacks, one_blas_thread
-from effdim.measuring.claims import claimed_batches
-from effdim.measuring.collector import Tally
-from effdim.measuring.keys import states_key
-from effdim.measuring.log import Journal
-from effdim.measuring.memory import check_host_memory
-from effdim.measuring.model_source import rows_of
-from effdim.measuring.plan import Condition, Plan
-from effdim.measuring.quantities import quantities_of
+from effdim.geometry.stacks import one_blas_thread
+from effdim.measuring.collector import Collector
+from effdim.measuring.log import RunLog
+from effdim.measuring.memory import Memory
 from effdim.measuring.quantity import Measurement, Quantity
-from effdim.models.capture import tokens_per_batch
-from effdim.models.device import device_memory, layers_per_stack, resolve_device, room_to_accumulate
-from effdim.models.network import Network, running
+from effdim.measuring.source import Feed, Source
+from effdim.settings import Settings
 from effdim.storage.cache import Cache
-
-MAX_SAMPLES_PER_BATCH = 64
 
 
 @dataclass(frozen=True)
-class Measured:
-    """A condition's measurements, by view."""
+class Entries:
+    """By view, then by quantity."""
 
     samples: list[dict[str, Measurement]]
     whole_run: dict[str, Measurement]
+    measured: int  # how many of the samples the cache could not serve
 
 
-def measure_condition(
-    plan: Plan,
-    condition: Condition,
-    load: Callable[[], Network],
+def measure_samples(
+    samples: list[Sample],
+    quantities: dict[str, Quantity],
+    source: Source,
+    settings: Settings,
     cache: Cache,
-    journal: Journal,
-) -> Measured:
-    settings = plan.settings
-
-    def tally_of(windows: list[Window], quantities: dict[str, Quantity]) -> Tally:
-        key = states_key(condition.weights.key, settings, windows)
-        tally = Tally(key, windows, quantities, settings, cache)
-        tally.read_cache()
-        return tally
-
-    samples = [tally_of(sample, quantities_of(settings)) for sample in condition.samples]
-    of_the_run = quantities_of(settings, whole_run=True) if condition.name == "real" else {}
-    whole = tally_of(condition.windows, of_the_run)
+    log: RunLog,
+    stage: str,
+) -> Entries:
+    of_a_sample = {name: each for name, each in quantities.items() if not each.whole_run}
+    of_the_run = {name: each for name, each in quantities.items() if each.whole_run}
+    windows = [window for sample in samples for window in sample]
+    collectors = [Collector(sample, of_a_sample, source, settings, cache) for sample in samples]
+    whole = Collector(windows, of_the_run, source, settings, cache)
+    for collector in [*collectors, whole]:
+        collector.read_cache()
 
     measured = 0
     with cache.claim(f"{whole.key}-run", wait=True) if whole.missing else nullcontext():
         whole.read_cache()  # another job may have got there first
-        if whole.missing or any(sample.missing for sample in samples):
-            memory = max(_memory(sample, plan) for sample in samples) + _memory(whole, plan)
-            if memory > device_memory(resolve_device(settings.device)):
-                check_host_memory(memory, settings)  # before the weights are waited for
-            network = load()
-            stacks = _stacks(network, whole, memory)
-            measured = _fill(network, stacks, samples, whole, journal, f"{condition.name} windows")
-    journal.samples["measured"] += measured
-    journal.samples["cached"] += len(samples) - measured
-    return Measured([sample.found for sample in samples], whole.found)
+        lacking = {name for collector in [*collectors, whole] for name in collector.missing}
+        if lacking:
+            needed = [quantities[name] for name in lacking]
+            memory = Memory(needed, samples, settings)
+            needs_head = any(quantity.needs_head for quantity in needed)
+            with source.opened(samples, memory, needs_head) as feed:
+                measured = _complete(collectors, whole, feed, cache, log, stage)
+    return Entries([collector.found for collector in collectors], whole.found, measured)
 
 
-def _fill(
-    network: Network,
-    stacks: Stacks,
-    samples: list[Tally],
-    whole: Tally,
-    journal: Journal,
-    stage: str,
+def _complete(
+    samples: list[Collector], whole: Collector, feed: Feed, cache: Cache, log: RunLog, stage: str
 ) -> int:
-    """Completes the tallies, and returns how many samples went through the model."""
-    settings, pool = whole.settings, len(samples[0].windows)
-    needs_all = bool(whole.missing)
-    keys = {at: each.key for at, each in enumerate(samples) if needs_all or each.missing}
-    size = _samples_per_batch(network, whole.windows, pool)
-    measured, done = 0, 0
+    """Returns how many samples went through the source."""
+    needs_every_sample = bool(whole.missing)
+    keys = {
+        n: sample.key for n, sample in enumerate(samples) if needs_every_sample or sample.missing
+    }
+    pool = len(samples[0].windows)
+    steps = log.steps(stage, total=len(keys) * pool)
+    measured = 0
 
-    whole.start(stacks)
-    journal.progress(stage, 0, len(keys) * pool)
-    batches = claimed_batches(whole.cache, keys, size)
-    with running(network.model, settings.model.tf32), closing(batches):
+    whole.start(feed)
+    with closing(_claimed_batches(cache, keys, feed.samples_per_batch)) as batches:
         for claimed in batches:
-            for at in claimed:
-                samples[at].read_cache()
-                samples[at].start(stacks)
-            batch = [at for at in claimed if needs_all or samples[at].missing]
+            for number in claimed:
+                samples[number].read_cache()
+                samples[number].start(feed)
+            batch = [n for n in claimed if needs_every_sample or samples[n].missing]
+            steps.advance((len(claimed) - len(batch)) * pool)
+
+            windows = [window for number in batch for window in samples[number].windows]
+            for rows in log.timed_steps("forward", feed.rows_of(windows)):
+                number = batch[rows.window // pool]
+                place = rows.window % pool
+                with log.timed("spectra"), one_blas_thread():
+                    states = rows.states if feed.stacks.on_device else as_numpy(rows.states)
+                    samples[number].update(replace(rows, states=states, window=place))
+                    whole.update(replace(rows, states=states, window=number * pool + place))
+                del rows, states  # or two windows' states would be held during the next pass
+                steps.advance(1)
+
+            with log.timed("spectra"):
+                for number in batch:
+                    samples[number].finish()
             measured += len(batch)
-            done += (len(claimed) - len(batch)) * pool
 
-            windows = [window for at in batch for window in samples[at].windows]
-            clock = time.perf_counter()
-            for rows in rows_of(network, windows, settings.site):
-                journal.seconds["forward"] += time.perf_counter() - clock
-                at, place = batch[rows.window // pool], rows.window % pool
-                with journal.timed("spectra"), one_blas_thread():
-                    if not stacks.on_device:
-                        rows = replace(rows, states=as_numpy(rows.states))
-                    samples[at].update(replace(rows, window=place))
-                    whole.update(replace(rows, window=at * pool + place))
-                del rows  # or two windows' states would be held during the next pass
-                done += 1
-                journal.progress(stage, done, len(keys) * pool)
-                clock = time.perf_counter()
-
-            with journal.timed("spectra"):
-                for at in batch:
-                    samples[at].finish()
-        with journal.timed("spectra"):
-            whole.finish()
+    with log.timed("spectra"):
+        whole.finish()
     return measured
 
 
-def _memory(tally: Tally, plan: Plan) -> int:
-    extent, names = plan.extent(tally.windows), {name for name, _ in tally.missing}
-    return sum(tally.quantities[name].memory(extent, plan.settings) for name in names)
+def _claimed_batches(
+    cache: Cache, keys: dict[int, str], size: int
+) -> Generator[list[int], None, None]:
+    """The keys' numbers, up to `size` at a time, claimed until the next batch is asked for.
 
-
-def _stacks(network: Network, whole: Tally, memory: int) -> Stacks:
-    """On the GPU if what accumulates fits there beside the weights, and else on the host."""
-    device, layers = network.device, network.anatomy.layers_at(whole.settings.site)
-    if memory >= room_to_accumulate(device):
-        check_host_memory(memory, whole.settings)
-        return Stacks(layers, threads=torch.get_num_threads())
-    size = layers_per_stack(device, max(map(len, whole.windows)), network.anatomy.width)
-    return Stacks(layers, size, on_device=True)
-
-
-def _samples_per_batch(network: Network, windows: list[Window], pool: int) -> int:
-    # A CPU gains nothing from it, and alone a sample's last digits cannot depend on the others.
-    # Pooled samples each hold a stack of scatter matrices, so they go one at a time.
-    if network.device.type != "cuda" or pool > 1:
-        return 1
-    return max(1, min(tokens_per_batch(network) // max(map(len, windows)), MAX_SAMPLES_PER_BATCH))
+    What another job holds is passed over, and waited for when nothing else is left. That job
+    may have finished it by then, so look in the cache again.
+    """
+    pending = dict(keys)
+    while pending:
+        with ExitStack() as claims:
+            batch: list[int] = []
+            for number, key in pending.items():
+                if claims.enter_context(cache.claim(key, wait=False)):
+                    batch.append(number)
+                if len(batch) == size:
+                    break
+            if not batch:
+                batch = [next(iter(pending))]
+                claims.enter_context(cache.claim(pending[batch[0]], wait=True))
+            yield batch
+        for number in batch:
+            del pending[number]

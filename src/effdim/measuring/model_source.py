@@ -1,29 +1,84 @@
-"""From windows to their rows: the forward pass, and the mask of sinks."""
+"""A model as a source of rows: the forward pass, and the mask of sinks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import starmap
+from typing import Any
 
 import numpy as np
+import torch
 
 from effdim.corpus.settings import BUNDLED
-from effdim.corpus.window import Window
+from effdim.corpus.window import Sample, Window
 from effdim.geometry.sinks import find_sinks
+from effdim.geometry.stacks import Stacks
 from effdim.geometry.views import selected
+from effdim.measuring.keys import windows_key
+from effdim.measuring.memory import Memory
+from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
-from effdim.models.capture import States, capture
-from effdim.models.network import Network
+from effdim.measuring.source import Feed
+from effdim.models.capture import States, capture, tokens_per_batch
+from effdim.models.device import device_memory, layers_per_stack, resolve_device, room_to_accumulate
+from effdim.models.head import Head
+from effdim.models.network import Network, running
+from effdim.models.sites import Site, find_site
+from effdim.runs.layers import LayerChoice
+from effdim.storage.cache import key_of
 
 SHORT = 8  # tokens; in fewer, sinks can be the majority
 REFERENCE_TOKENS = 24
+MAX_SAMPLES_PER_BATCH = 64
 
 
-def rows_of(network: Network, windows: list[Window], site: str) -> Iterator[Rows]:
+@dataclass(frozen=True)
+class ModelSource:
+    plan: Plan
+    weights_key: list[Any]
+    load: Callable[[], Network]
+
+    @property
+    def choice(self) -> LayerChoice:
+        return self.plan.layers
+
+    def key(self, windows: list[Window]) -> str:
+        settings = self.plan.settings
+        parts = self.weights_key, settings.site, settings.sample.rows, windows_key(windows)
+        return key_of("states", *parts)
+
+    @contextmanager
+    def opened(self, samples: list[Sample], memory: Memory, needs_head: bool) -> Iterator[Feed]:
+        settings = self.plan.settings
+        expected = self.plan.size([])
+        gpu_memory = device_memory(resolve_device(settings.device))
+        if memory.needed(expected.layers, expected.width) > gpu_memory:
+            memory.check(expected.layers, expected.width)  # before the weights are waited for
+
+        network = self.load()
+        longest = max(len(window) for sample in samples for window in sample)
+        with running(network.model, settings.model.tf32):
+            site = find_site(network, settings.site)
+            site = site.only(self.choice.places(len(site.layers)))
+            head = Head(network, "metrics.loss") if needs_head else None
+            yield Feed(
+                rows_of=partial(rows_of, network, site=site, head=head),
+                layers=site.layers,
+                stacks=_stacks(network, site, memory, longest),
+                samples_per_batch=_samples_per_batch(network, site, longest, len(samples[0])),
+            )
+
+
+def rows_of(
+    network: Network, windows: list[Window], site: Site, head: Head | None = None
+) -> Iterator[Rows]:
     """Each window's rows, in the order in which they are ready. Call it within `running`."""
     typical = _typical_norms(network) if any(map(_is_short, windows)) else None
     # Not a loop, whose variable would keep one window's states alive through the next pass.
     return starmap(
         lambda number, states: _rows(number, windows[number], states, typical),
-        capture(network, windows, site),
+        capture(network, windows, site, head),
     )
 
 
@@ -39,6 +94,7 @@ def _rows(number: int, window: Window, states: States, typical: np.ndarray | Non
         norms=states.norms[:, counted],
         peak_ratios=sinks.ratio[counted],
         peak_layers=sinks.layer[counted],
+        losses=None if states.losses is None else states.losses[counted],
     )
 
 
@@ -52,5 +108,24 @@ def _typical_norms(network: Network) -> np.ndarray:
     ids = vocabulary.encode(BUNDLED["bundled:prose"].read_text("utf-8")[:400])
     if not ids or vocabulary.unknown in ids:  # it does not read English
         ids = np.resize(vocabulary.ordinary, REFERENCE_TOKENS).tolist()
-    ((_, states),) = capture(network, [vocabulary.window(ids[:REFERENCE_TOKENS])], "residual")
+    window = vocabulary.window(ids[:REFERENCE_TOKENS])
+    ((_, states),) = capture(network, [window], find_site(network, "residual"))
     return np.median(states.stream_norms, axis=-1)
+
+
+def _stacks(network: Network, site: Site, memory: Memory, longest: int) -> Stacks:
+    """On the GPU if what accumulates fits there beside the weights, and else on the host."""
+    layers = len(site.layers)
+    if memory.needed(layers, site.width) >= room_to_accumulate(network.device):
+        memory.check(layers, site.width)
+        return Stacks(layers, threads=torch.get_num_threads())
+    size = layers_per_stack(network.device, longest, site.width)
+    return Stacks(layers, size, on_device=True)
+
+
+def _samples_per_batch(network: Network, site: Site, longest: int, pool: int) -> int:
+    # A CPU gains nothing from it, and alone a sample's last digits cannot depend on the others.
+    # Pooled samples each hold a stack of scatter matrices, so they go one at a time.
+    if network.device.type != "cuda" or pool > 1:
+        return 1
+    return max(1, min(tokens_per_batch(network, site) // longest, MAX_SAMPLES_PER_BATCH))

@@ -16,7 +16,8 @@ PREVIEW_TOKENS = 60
 
 
 def model_record(plan: Plan, width: int) -> ModelRecord:
-    checkpoint, vocabulary = plan.checkpoint, plan.checkpoint.vocabulary
+    checkpoint = plan.checkpoint
+    vocabulary = checkpoint.vocabulary
     if plan.corpus.is_chat:  # its template adds them instead
         vocabulary = replace(vocabulary, prefix=(), suffix=())
     return ModelRecord(
@@ -33,7 +34,8 @@ def model_record(plan: Plan, width: int) -> ModelRecord:
 
 
 def text_record(plan: Plan) -> TextRecord:
-    corpus, windows = plan.corpus, plan.conditions[0].windows
+    corpus = plan.corpus
+    windows = plan.conditions[0].windows
     return TextRecord(
         sha256=corpus.text_sha256,
         token_ids_sha256=_ids_hash(windows),
@@ -52,7 +54,7 @@ def inputs_of(plan: Plan) -> list[Any]:
     conditions = [[each.weights.key, windows_key(each.windows)] for each in plan.conditions]
     # Weights without a fingerprint may have changed since any other run.
     weights = plan.checkpoint.fingerprint or uuid.uuid4().hex
-    return [weights, conditions, windows_key(plan.ablation_windows)]
+    return [weights, conditions]
 
 
 def _ids_hash(windows: Iterable[Window]) -> str:

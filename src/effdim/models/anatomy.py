@@ -23,11 +23,6 @@ class Anatomy:
     used: set[nn.Module]  # what runs up to the last captured state
     unused: set[nn.Module]  # what runs only after the last captured state, such as a pooler
 
-    def layers_at(self, site: str) -> int:
-        if site != "residual":
-            return len(self.blocks)
-        return len(self.blocks) + (1 if self.final_norm is None else 2)
-
 
 def find_anatomy(trunk: nn.Module, forward: Forward, depth: int, ids: Tensor) -> Anatomy:
     calls = _trace_unchanged(trunk, forward, ids)

@@ -1,8 +1,8 @@
 """Running windows through a network, and keeping the hidden states of one site."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,9 @@ from effdim.corpus.window import Window
 from effdim.errors import EffdimError
 from effdim.geometry.arrays import Array
 from effdim.models.device import batch_tokens
+from effdim.models.head import Head
 from effdim.models.network import Network
+from effdim.models.sites import Site
 from effdim.models.trace import hooked, state_in, state_out
 
 
@@ -25,106 +27,127 @@ class States:
     stack: Array  # (layers, tokens, width): a tensor on a GPU, else a NumPy array
     norms: np.ndarray  # (layers, tokens)
     stream_norms: np.ndarray  # (layers 0…L of the residual stream, tokens), whatever the site
+    losses: np.ndarray | None  # (tokens,), NaN for the first
 
 
-def tokens_per_batch(network: Network) -> int:
-    return batch_tokens(
-        network.device, network.anatomy.layers_at("residual"), network.anatomy.width
-    )
+def tokens_per_batch(network: Network, site: Site) -> int:
+    return batch_tokens(network.device, len(site.layers), max(site.width, network.anatomy.width))
 
 
-def capture(network: Network, windows: list[Window], site: str) -> Iterator[tuple[int, States]]:
-    """Each window's index and states. Call it within `running`.
+def capture(
+    network: Network, windows: list[Window], site: Site, head: Head | None = None
+) -> Iterator[tuple[int, States]]:
+    """Each window's index and states, and with a head its losses. Call it within `running`.
 
     Only windows of one length share a batch. Nothing is ever padded, so it does not matter
     whether a model honours an attention mask.
     """
-    if site != "residual" and site not in network.anatomy.sites:
-        raise EffdimError(
-            f"site={site} is not offered for {network.name}: its blocks' outputs are not their "
-            "input plus an attention output plus an MLP output. Use site=residual."
-        )
     by_length = defaultdict(list)
     for index, window in enumerate(windows):
         by_length[len(window)].append(index)
-    budget = tokens_per_batch(network)
+    budget = tokens_per_batch(network, site)
     for length, indices in by_length.items():
         size = max(1, budget // length)
         for start in range(0, len(indices), size):
             batch = indices[start : start + size]
             ids = torch.from_numpy(np.stack([windows[index].ids for index in batch]))
-            yield from zip(batch, _forward(network, ids.to(network.device), site), strict=True)
+            yield from zip(
+                batch, _forward(network, ids.to(network.device), site, head), strict=True
+            )
 
 
-def _forward(network: Network, ids: Tensor, site: str) -> list[States]:
-    anatomy, depth = network.anatomy, len(network.anatomy.blocks)
-    residual = site == "residual"
-    layers = anatomy.layers_at(site)
-    weights = next(x.dtype for x in network.trunk.parameters() if x.is_floating_point())
-    like: dict[str, Any] = {
-        "dtype": torch.promote_types(weights, torch.float32),
-        # The spectra need float64, which Apple's GPUs lack.
-        "device": network.device if network.device.type == "cuda" else "cpu",
-    }
-    # NaN until written, so that a layer that did not run cannot pass for data.
-    stream_norms = torch.full((len(ids), depth + 1, ids.shape[1]), torch.nan, **like)
-    norms = torch.full((len(ids), layers, ids.shape[1]), torch.nan, **like)
-    stack = torch.empty((*norms.shape, anatomy.width), **like)
-    finished = 0  # blocks
+def _forward(network: Network, ids: Tensor, site: Site, head: Head | None) -> list[States]:
+    recorder = _Recorder(network, site, ids.shape)
+    with recorder.hooks():
+        output = network.forward(ids) if head is None else head.input_of(ids)
+    recorder.check_finite()
 
-    def keep(slot: int, state: Tensor) -> None:
-        kept = stack[:, slot].copy_(state.reshape(stack[:, slot].shape))
-        norms[:, slot] = kept.norm(dim=-1)
-
-    def keep_stream(layer: int, state: Tensor) -> None:
-        if residual:
-            keep(layer, state)
-            stream_norms[:, layer] = norms[:, layer]
-        else:
-            stream_norms[:, layer] = state.to(**like).norm(dim=-1)
-
-    def before_block(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if finished == 0:
-            keep_stream(0, state_in(args, kwargs))
-
-    def after_block(output: Any) -> None:
-        nonlocal finished
-        finished += 1
-        keep_stream(finished, state_out(output))
-
-    def keeper(slot: Callable[[], int]) -> Callable[[Any], None]:
-        return lambda output: keep(slot(), state_out(output))
-
-    with ExitStack() as hooks:
-        for block in set(anatomy.blocks):
-            hooks.enter_context(hooked(block, before_block, after_block))
-        if not residual:
-            for module in set(anatomy.sites[site]):
-                hooks.enter_context(hooked(module, after=keeper(lambda: finished)))
-        elif anatomy.final_norm is not None:
-            hooks.enter_context(hooked(anatomy.final_norm, after=keeper(lambda: depth + 1)))
-        network.forward(ids)
-
-    _check_finite(network, weights, [(stream_norms, 0), (norms, 0 if residual else 1)])
-    stacks = stack if stack.is_cuda else stack.numpy()
-    parts = zip(stacks, norms.cpu().numpy(), stream_norms.cpu().numpy(), strict=True)
-    return [States(*each) for each in parts]
+    losses: Any = [None] * len(ids)
+    if head is not None:
+        losses = head.losses(output, ids).cpu().numpy()
+        losses = np.pad(losses, [(0, 0), (1, 0)], constant_values=np.nan)
+    stacks = recorder.stack if recorder.stack.is_cuda else recorder.stack.numpy()
+    norms = recorder.norms.cpu().numpy()
+    stream_norms = recorder.stream_norms.cpu().numpy()
+    return [States(*each) for each in zip(stacks, norms, stream_norms, losses, strict=True)]
 
 
-def _check_finite(network: Network, dtype: torch.dtype, sizes: list[tuple[Tensor, int]]) -> None:
-    """`sizes` pairs per-token figures, (batch, layers, tokens), with their first layer's number."""
-    broken = [
-        first + index
-        for figures, first in sizes
-        for index in (~figures.isfinite()).any(2).any(0).nonzero().flatten().tolist()
-    ]
-    if broken:
-        remedy = (
-            "That is overflow: use model.dtype=bfloat16 or float32."
-            if dtype == torch.float16
-            else "The weights may be damaged, or training may have diverged."
-        )
+class _Recorder:
+    """Keeps the site's layers of one batch, and the norms of the stream in every layer."""
+
+    def __init__(self, network: Network, site: Site, shape: torch.Size) -> None:
+        self.network = network
+        self.site = site
+        self.slots = {layer: slot for slot, layer in enumerate(site.layers)}
+        self.finished = 0  # blocks
+        self.dtype = next(x.dtype for x in network.trunk.parameters() if x.is_floating_point())
+        self.like: dict[str, Any] = {
+            "dtype": torch.promote_types(self.dtype, torch.float32),
+            # The spectra need float64, which Apple's GPUs lack.
+            "device": network.device if network.device.type == "cuda" else "cpu",
+        }
+        batch, tokens = shape
+        blocks = len(network.anatomy.blocks)
+        # NaN until written, so that a layer that did not run cannot pass for data.
+        self.stream_norms = torch.full((batch, blocks + 1, tokens), torch.nan, **self.like)
+        self.norms = torch.full((batch, len(site.layers), tokens), torch.nan, **self.like)
+        self.stack = torch.empty((*self.norms.shape, site.width), **self.like)
+
+    @contextmanager
+    def hooks(self) -> Iterator[None]:
+        anatomy = self.network.anatomy
+        others = set(self.site.modules or [])
+        if self.site.name == "residual" and anatomy.final_norm is not None:
+            others.add(anatomy.final_norm)
+        with ExitStack() as hooks:
+            for module in others:
+                hooks.enter_context(hooked(module, after=self._after_module))
+            for block in set(anatomy.blocks):
+                hooks.enter_context(hooked(block, self._before_block, self._after_block))
+            yield
+
+    def check_finite(self) -> None:
+        broken = _not_finite(self.stream_norms)
+        broken += [self.site.layers[slot] for slot in _not_finite(self.norms)]
+        if not broken:
+            return
+        remedy = "The weights may be damaged, or training may have diverged."
+        if self.dtype == torch.float16:
+            remedy = "That is overflow: use model.dtype=bfloat16 or float32."
         raise EffdimError(
-            f"Layer {min(broken)} of {network.name} holds NaN or infinity in "
-            f"{str(dtype).removeprefix('torch.')}.\n{remedy}"
+            f"Layer {min(broken)} of {self.network.name} holds NaN or infinity in "
+            f"{str(self.dtype).removeprefix('torch.')}.\n{remedy}"
         )
+
+    def _before_block(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.finished == 0:
+            self._on_stream(state_in(args, kwargs))
+
+    def _after_block(self, output: Any) -> None:
+        self.finished += 1
+        self._on_stream(state_out(output))
+
+    def _after_module(self, output: Any) -> None:
+        if self.finished + 1 in self.slots:
+            self._keep(self.finished + 1, state_out(output))
+
+    def _on_stream(self, state: Tensor) -> None:
+        layer = self.finished
+        self.stream_norms[:, layer] = state.to(**self.like).norm(dim=-1)
+        if self.site.modules is not None or layer not in self.slots:
+            return
+        final_norm = self.network.anatomy.final_norm
+        if self.site.name == "normed" and final_norm is not None:
+            state = final_norm(state)
+        self._keep(layer, state)
+
+    def _keep(self, layer: int, state: Tensor) -> None:
+        slot = self.slots[layer]
+        kept = self.stack[:, slot]
+        kept.copy_(state.reshape(kept.shape))
+        self.norms[:, slot] = kept.norm(dim=-1)
+
+
+def _not_finite(figures: Tensor) -> list[int]:
+    """The places of the layers that are not, in (batch, layers, tokens)."""
+    return (~figures.isfinite()).any(2).any(0).nonzero().flatten().tolist()

@@ -13,7 +13,7 @@ from effdim.report.page import TITLE, page
 from effdim.report.pairs import keyed, pair_tables, pairs_of
 from effdim.report.paper import paper_figures
 from effdim.report.runs import Failure, Run
-from effdim.runs.tables import PROFILE_COLUMNS
+from effdim.runs.tables import PROFILE
 from effdim.storage.atomic import write_text
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
@@ -26,7 +26,8 @@ def build_report(
     runs: list[Run], failures: list[Failure], folder: Path, progress: Progress = no_progress
 ) -> list[str]:
     """Writes report.html, the tables and figures/, and returns what the user should be told."""
-    dims, warnings = dimensions(runs), comparability_warnings(runs)
+    dims = dimensions(runs)
+    warnings = comparability_warnings(runs)
     pairs = pairs_of(runs, dims, progress)
     tables = {"results.csv": results_table(runs)} | pair_tables(runs, pairs)
     figures = paper_figures(runs, dims)
@@ -36,16 +37,15 @@ def build_report(
     }
     wanted = [file for both in files.values() for file in both]
     owned = OwnedFiles(folder, "report", _implied_files(folder, [*tables, *wanted]))
-    free = owned.claim([*tables, "report.html"], wanted)
-
-    for name, table in tables.items():
-        write_csv(folder / name, table)
-    write_text(folder / "report.html", page(runs, dims, pairs, failures, warnings))
-    for done, (name, both) in enumerate(files.items()):
-        progress("figures", done, len(files))
-        figure = figures[name]()
-        for file in set(both).intersection(free):
-            save_figure(figure, folder / file)
+    with owned.replacing([*tables, "report.html"], wanted) as (draft, free):
+        for name, table in tables.items():
+            write_csv(draft / name, table)
+        write_text(draft / "report.html", page(runs, dims, pairs, failures, warnings))
+        for done, (name, both) in enumerate(files.items()):
+            progress("figures", done, len(files))
+            figure = figures[name]()
+            for file in set(both).intersection(free):
+                save_figure(figure, draft / file)
     if len(figures) > MAX_FIGURES:
         warnings.append(
             f"figures/ holds the first {MAX_FIGURES} of {len(figures)} figures. The page has every "
@@ -56,8 +56,9 @@ def build_report(
 
 def results_table(runs: list[Run]) -> pd.DataFrame:
     if not runs:
-        return pd.DataFrame(columns=["run", *_ALWAYS, *PROFILE_COLUMNS])
-    swept, parts = varying(runs), []
+        return pd.DataFrame(columns=["run", *_ALWAYS, *PROFILE.names])
+    swept = varying(runs)
+    parts = []
     for number, run in enumerate(runs):
         keys = {"run": number + 1} | {key: run.values[key] for key in _ALWAYS}
         for key, labels in swept.items():

@@ -10,6 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from effdim.figures.plots import LINE_STYLES, draw_line, finish_plot
 from effdim.figures.style import (
     BAR,
     GUIDE,
@@ -25,6 +26,7 @@ from effdim.figures.style import (
 from effdim.geometry.statistics import LEVEL
 from effdim.report.dimensions import Dimension
 from effdim.report.runs import Run
+from effdim.runs.display import Plot
 
 MAX_LINES = 12  # in a panel; a longer series is thinned out
 Facets: TypeAlias = list[tuple[str, list[int]]]  # a caption, and its runs
@@ -121,19 +123,20 @@ def curves(runs: list[Run], dim: Dimension, view: str, shown: Facets) -> Figure:
     return figure
 
 
-def functional(runs: list[Run], dim: Dimension, shown: Facets) -> Figure:
-    title, shown = _title(runs, shown, "Components needed", thinned=True), _thinned(shown)
-    keys = [("functional", "-", "D"), ("effdim of the same basis", ":", "o")]
+def declared(runs: list[Run], dim: Dimension, plots: dict[int, Plot], shown: Facets) -> Figure:
+    """A plot that a quantity or an analysis declares. `plots` holds each run's."""
+    first = next(iter(plots.values()))
+    title = _title(runs, shown, first.title, thinned=True)
+    shown = _thinned(shown)
+    styles = {line.name: LINE_STYLES[line.style] for x in plots.values() for line in x.lines}
+    keys = [(plain(name), style["linestyle"], style["marker"]) for name, style in styles.items()]
     figure, grid = _with_legend(dim, shown, keys, 1, title)
-    for (caption, members), (axes,) in zip(shown, grid, strict=True):
+    for (_, members), (axes,) in zip(shown, grid, strict=True):
         for at in members:
-            table, colour = runs[at].functional, dim.colours[dim.labels[at]]
-            assert table is not None
-            depth = table["layer"] / runs[at].layers.blocks
-            axes.plot(depth, table["functional_dim"], "D-", color=colour, markersize=4)
-            axes.plot(depth, table["effdim"], "o:", color=colour, markersize=3)
-        finish_panel(axes, _caption(caption), "Relative depth", "Components")
-    grid[0, 0].set_ylim(bottom=0)
+            for line in plots[at].lines:
+                draw_line(axes, line, dim.colours[dim.labels[at]])
+    for (caption, _), (axes,) in zip(shown, grid, strict=True):
+        finish_plot(axes, first, _caption(caption))
     return figure
 
 

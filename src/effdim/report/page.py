@@ -1,7 +1,7 @@
 """report.html: one file with its data, its script and its plotting library inside."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from html import escape
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _SCRIPTS = (
     "profiles.js",
     "differences.js",
     "spectra.js",
-    "ablations.js",
+    "sections.js",
     "controls.js",
 )
 
@@ -52,10 +52,13 @@ def page(
 
 def _notes(runs: list[Run], dims: list[Dimension]) -> str:
     """One of each kind in the open, and those like it folded beneath."""
-    kinds: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    kinds: dict[object, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, run in enumerate(runs):
-        for message in run.record.warnings + run.record.notes:
-            kinds[re.sub(r"[\W\d]", "", message)[:18]][message].append(number)
+        seen: Counter[object] = Counter()  # so that none of one run's own notes is folded away
+        for note in run.remarks:
+            kind = note.kind, note.view
+            seen[kind] += 1
+            kinds[kind, seen[kind]][note.text].append(number)
 
     def item(message: str, holders: list[int]) -> str:
         who = ", ".join(dim.caption(holders[0]) for dim in dims)
@@ -73,11 +76,12 @@ def _notes(runs: list[Run], dims: list[Dimension]) -> str:
 
 
 def _definitions(runs: list[Run]) -> list[list[str]]:
-    keys = dict.fromkeys(key for run in runs for key in run.series if key[2] is None)
-    terms = {metric: definitions.of_metric(metric) for _, metric, *_ in keys}
-    terms |= {view: definitions.of_view(view) for view, *_ in keys}
+    terms = {name: column.meaning for run in runs for name, column in run.metrics.items()}
+    terms |= {view: definitions.of_view(view) for run in runs for view in run.spectra}
     controls = (run.values["control"] for run in runs)
     terms |= {f"control {name}": definitions.of_control(name) for name in controls}
+    files = (each for run in runs for each in run.contents.arrays.values() if each.meaning)
+    terms |= {each.file: each.meaning for each in files}
     return [list(each) for each in terms.items()]
 
 

@@ -3,19 +3,20 @@
 import base64
 import gzip
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from effdim.comparing.difference import matched_layers
 from effdim.comparing.space import SHARED_COORDINATES
 from effdim.figures.colours import colours
-from effdim.geometry.metrics import COUNTS, THRESHOLD_METRICS
 from effdim.geometry.statistics import LEVEL, Summary
 from effdim.report import definitions
 from effdim.report.dimensions import CURVES, Dimension
 from effdim.report.pairs import Pair
-from effdim.report.runs import SLIDER, Run
+from effdim.report.runs import SLIDER, Run, Section
 
 SPECTRA = 1400  # about as many layers' spectra as a page can carry in each view
 MIN_SPECTRA_PER_RUN = 6
@@ -40,19 +41,21 @@ class _Pool:
 
 def packed_data(runs: list[Run], dims: list[Dimension], pairs: list[Pair]) -> str:
     """Compressed for size. As base64, no text of a user's can end the script element either."""
-    pool, keys = _Pool(), dict.fromkeys(key[:2] for run in runs for key in run.series)
+    pool = _Pool()
+    views = list(dict.fromkeys(view for run in runs for view in run.spectra))
+    metrics = {name: column for run in runs for name, column in run.metrics.items()}
     data = {
         "runs": [_run(run, pool, max(MIN_SPECTRA_PER_RUN, SPECTRA // len(runs))) for run in runs],
         "pairs": [_pair(pair, runs, dims, pool) for pair in pairs],
         "dims": list(map(_dimension, dims)),
         "series": list(pool.texts),
         "thresholds": SLIDER,
-        "views": list(dict.fromkeys(view for view, _ in keys)),
-        "metrics": list(dict.fromkeys(metric for _, metric in keys)),
-        "meanings": {view: definitions.of_view(view) for view, _ in keys}
-        | {metric: definitions.of_metric(metric) for _, metric in keys},
-        "counts": COUNTS,
-        "thresholdMetrics": THRESHOLD_METRICS,
+        "views": views,
+        "metrics": list(metrics),
+        "meanings": {view: definitions.of_view(view) for view in views}
+        | {name: column.meaning for name, column in metrics.items()},
+        "counts": [name for name, column in metrics.items() if column.is_count],
+        "thresholdMetrics": [name for name, column in metrics.items() if column.follows_threshold],
         "level": LEVEL,
         "palette": colours(24),
         "sharedCoordinates": SHARED_COORDINATES,
@@ -87,9 +90,26 @@ def _run(run: Run, pool: _Pool, spectra: int) -> dict[str, Any]:
             for view, each in run.spectra.items()
         },
         "loss": run.record.training_loss,
-        "functional": _columns(run.functional),
-        "ablation": _columns(run.ablation),
+        "sections": [_section(each) for each in run.sections],
+        "tables": {
+            name: {
+                "title": run.contents.tables[name].title,
+                "meanings": [column.meaning for column in run.contents.tables[name].columns],
+                "columns": _columns(rows),
+            }
+            for name, rows in run.tables.items()
+        },
     }
+
+
+def _section(section: Section) -> dict[str, Any]:
+    plots = [asdict(plot) for plot in section.plots]
+    for line in (line for plot in plots for line in plot["lines"]):
+        for part in ("x", "y", "low", "high", "labels"):
+            if line[part] is not None:
+                line[part] = list(map(_cell, line[part]))
+    images = [base64.b64encode(each).decode() for each in section.images]
+    return {"title": section.title, "reading": section.reading, "plots": plots, "images": images}
 
 
 def _pair(pair: Pair, runs: list[Run], dims: list[Dimension], pool: _Pool) -> dict[str, Any]:
@@ -120,11 +140,17 @@ def _dimension(dim: Dimension) -> dict[str, Any]:
     }
 
 
-def _columns(table: Any) -> dict[str, list[Any]] | None:
-    """With null for NaN, which JSON lacks."""
-    if table is None:
-        return None
-    return {name: [None if x != x else x for x in table[name].tolist()] for name in table}
+def _columns(table: Any) -> dict[str, list[Any]]:
+    return {name: list(map(_cell, table[name])) for name in table}
+
+
+def _cell(value: Any) -> Any:
+    """With null for what JSON lacks."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return float(f"{value:.5g}") if np.isfinite(value) else None
+    return None if value is pd.NA else value
 
 
 def _rounded(values: np.ndarray, digits: int) -> str:

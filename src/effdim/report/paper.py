@@ -12,6 +12,7 @@ from effdim.report import drawing
 from effdim.report.dimensions import CURVES, Dimension, facets
 from effdim.report.drawing import Facets
 from effdim.report.runs import Run
+from effdim.runs.display import Plot
 
 FACETS_PER_FIGURE = 4
 Draw: TypeAlias = Callable[[Facets], Figure]
@@ -43,8 +44,12 @@ def _kinds(runs: list[Run], dims: list[Dimension]) -> Iterator[tuple[str, Draw, 
             partial(drawing.profiles, runs, dims[0], view),
             shown(dims[0], having),
         )
-    if ablated := {at for at, run in enumerate(runs) if run.functional is not None}:
-        yield "functional", partial(drawing.functional, runs, dims[0]), shown(dims[0], ablated)
+    declared: dict[str, dict[int, Plot]] = defaultdict(dict)
+    for at, run in enumerate(runs):
+        for plot in (plot for section in run.sections for plot in section.plots if plot.file):
+            declared["_".join(filter(None, [plot.file, plot.view]))][at] = plot
+    for name, plots in declared.items():
+        yield name, partial(drawing.declared, runs, dims[0], plots), shown(dims[0], set(plots))
     for dim in dims:
         in_series = {at for at, label in enumerate(dim.labels) if label in dim.ordered}
         for view, having in views.items():

@@ -7,19 +7,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from effdim.api.result import Result, load
 from effdim.comparing.difference import Side, side_of
 from effdim.errors import EffdimError
-from effdim.geometry.metrics import COUNTS
+from effdim.figures.saving import png_of
+from effdim.findings.displays import displays_of, metrics_of
 from effdim.geometry.statistics import Summary, summarise
+from effdim.measuring.quantities import counts_at
 from effdim.messages import Progress, no_progress
+from effdim.runs.contents import Column, Contents, Note
+from effdim.runs.data import RunData
+from effdim.runs.display import Display, Plot
+from effdim.runs.files import read_run
 from effdim.runs.labels import condition_names, flat_settings, flat_settings_of
 from effdim.runs.layers import Layers
 from effdim.runs.ledger import Job
 from effdim.runs.record import Record
 from effdim.runs.selection import mean_shares, spread_ranks
-from effdim.runs.tables import SUMMARY_COLUMNS
-from effdim.runs.thresholds import counts_at
+from effdim.runs.tables import CORE_TABLES, SUMMARY_COLUMNS
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
@@ -37,6 +41,16 @@ class Curves:
     cumulative: np.ndarray
 
 
+@dataclass(frozen=True)
+class Section:
+    """What a quantity or an analysis shows of one run."""
+
+    title: str
+    reading: str
+    plots: list[Plot]
+    images: list[bytes]  # its own figures as PNG, if it has no plots
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     values: dict[str, Any]  # its settings
@@ -47,9 +61,12 @@ class Run:
     series: Series
     spectra: dict[str, Curves]
     side: Side
-    ablation: pd.DataFrame | None
-    functional: pd.DataFrame | None
-    keeper: Result | None  # the whole result, if it kept rows or components
+    contents: Contents
+    metrics: dict[str, Column]
+    remarks: list[Note]
+    sections: list[Section]
+    tables: dict[str, pd.DataFrame]  # beyond those that every run has
+    keeper: RunData | None  # the whole result, if it kept rows or components
 
     def effdim(self, view: str, condition: str) -> Summary | None:
         return self.series.get((view, "effdim", None, condition))
@@ -57,7 +74,7 @@ class Run:
 
 def readable_runs(
     jobs: list[Job], failures: list[Failure], progress: Progress = no_progress
-) -> Iterator[Result]:
+) -> Iterator[RunData]:
     """One at a time, since all their spectra may not fit in memory. Repeats come once."""
     seen = set()
     for number, (_, outcome, folder) in enumerate(jobs):
@@ -65,7 +82,7 @@ def readable_runs(
         try:
             if outcome.state != "finished":
                 raise EffdimError(outcome.cause)
-            result = load(folder)
+            result = read_run(folder)
         except EffdimError as error:
             failures.append((outcome.name or str(folder), str(error)))
             continue
@@ -81,7 +98,7 @@ def read_runs(jobs: list[Job], progress: Progress = no_progress) -> tuple[list[R
     return [replace(run, values=each) for run, each in zip(runs, values, strict=True)], failures
 
 
-def summarised(result: Result) -> Run:
+def summarised(result: RunData) -> Run:
     settings = result.settings
     return Run(
         values=flat_settings(settings),
@@ -92,13 +109,22 @@ def summarised(result: Result) -> Run:
         series=_own_series(result) | _slider_series(result),
         spectra={view: _curves(result, view) for view in settings.views},
         side=side_of(result, settings.threshold),
-        ablation=result.ablation,
-        functional=result.functional,
+        contents=result.contents,
+        metrics=metrics_of(result),
+        remarks=result.remarks,
+        sections=[_section(each, result) for each in displays_of(result) if each.title],
+        tables={name: rows for name, rows in result.tables.items() if name not in CORE_TABLES},
         keeper=result if settings.keep.states or settings.keep.components else None,
     )
 
 
-def _own_series(result: Result) -> Series:
+def _section(display: Display, result: RunData) -> Section:
+    plots = list(display.plots(result))
+    images = [] if plots else [png_of(draw(result)) for draw in display.figures.values()]
+    return Section(display.title, display.reading, plots, images)
+
+
+def _own_series(result: RunData) -> Series:
     """The profile is in order: a series is as many rows as there are layers."""
     layers = len(result.layers)
     keys = zip(
@@ -112,12 +138,12 @@ def _own_series(result: Result) -> Series:
     }
 
 
-def _slider_series(result: Result) -> Series:
+def _slider_series(result: RunData) -> Series:
     series: Series = {}
     for view in result.settings.views:
         counts = {x: counts_at(result, x, view, SLIDER) for x in condition_names(result.settings)}
         for metric in counts["real"]:
-            most = result.record.model.width if metric in COUNTS else None
+            most = result.record.model.width if result.metrics[metric].is_count else None
             for at, threshold in enumerate(SLIDER):
                 values = {condition: each[metric][at] for condition, each in counts.items()}
                 for condition, summary in summarise(values, most).items():
@@ -125,7 +151,7 @@ def _slider_series(result: Result) -> Series:
     return series
 
 
-def _curves(result: Result, view: str) -> Curves:
+def _curves(result: RunData, view: str) -> Curves:
     shares = mean_shares(result, "real", view)
     ranks = spread_ranks(shares.shape[1])
     places = np.array(ranks) - 1

@@ -2,35 +2,65 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from effdim.runs.contents import Column, Contents, Note, contents_from
+from effdim.runs.earlier_formats import earlier_contents, earlier_notes
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record, typed
+from effdim.runs.tables import SAMPLES
 from effdim.settings import Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RunData:
-    """The tables are those of the CSV files of the same names."""
+    """Its tables and arrays are the files of the same names, which `contents` describes."""
 
-    samples: pd.DataFrame
-    profile: pd.DataFrame
-    sinks: pd.DataFrame
-    spectra: dict[str, np.ndarray]  # "condition/view/sample" -> (layers, ceiling)
     info: dict[str, Any]  # run.json
-    ablation: pd.DataFrame | None = None
-    functional: pd.DataFrame | None = None
-    halves: dict[str, np.ndarray] = field(default_factory=dict)  # "condition/view/sample/curve"
-    kept: Mapping[str, np.ndarray] = field(default_factory=dict)  # read through `results.kept`
+    tables: dict[str, pd.DataFrame]
+    arrays: dict[str, Mapping[str, np.ndarray]]
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return self.tables["samples"]
+
+    @property
+    def profile(self) -> pd.DataFrame:
+        return self.tables["profile"]
+
+    @property
+    def sinks(self) -> pd.DataFrame:
+        return self.tables["sinks"]
+
+    @property
+    def spectra(self) -> Mapping[str, np.ndarray]:
+        """(layers, ceiling), by "condition/view/sample"."""
+        return self.arrays["spectra"]
 
     @cached_property
     def record(self) -> Record:
         return typed(Record, self.info)
+
+    @cached_property
+    def contents(self) -> Contents:
+        return contents_of(self.info)
+
+    @cached_property
+    def metrics(self) -> dict[str, Column]:
+        columns = self.contents.tables["samples"].columns
+        return {column.name: column for column in columns if column.name not in SAMPLES.names}
+
+    @cached_property
+    def remarks(self) -> list[Note]:
+        """The warnings and then the notes, with their kinds."""
+        if "remarks" in self.info:
+            return [Note(**each) for each in self.info["remarks"]]
+        return earlier_notes(self.record)
 
     @property
     def settings(self) -> Settings:
@@ -51,3 +81,9 @@ class RunData:
         names = dict(zip(self.samples["layer"].tolist(), self.samples["layer_name"], strict=True))
         numbers = tuple(sorted(names))
         return Layers(numbers, tuple(names[each] for each in numbers), self.record.model.blocks)
+
+
+def contents_of(info: dict[str, Any]) -> Contents:
+    if info["format_version"] < 3:
+        return earlier_contents(typed(Record, info))
+    return contents_from(info["contents"])

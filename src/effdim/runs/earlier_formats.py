@@ -1,100 +1,126 @@
-"""Stored tables are read by key, since a spreadsheet may have sorted them or cut them short."""
+"""What runs of formats 1 and 2 hold, which their records do not say."""
 
-from collections.abc import Sequence
-from math import prod
-from typing import Any
+import re
 
-import numpy as np
 import pandas as pd
 
-from effdim.runs.analyses import analyses_of
+from effdim.runs.contents import Arrays, Column, Contents, Note, Table
 from effdim.runs.record import Record
-from effdim.runs.tables import CONDITIONS, PROFILE_COLUMNS, SAMPLE_KEYS, SINK_COLUMNS
+from effdim.runs.tables import CONDITIONS, PROFILE, SAMPLES, SINKS
 
 _FORMAT_1_METRICS = (
-    "effdim",
-    "effdim_fraction",
-    "participation_ratio",
-    "erank_variance",
-    "erank_singular",
-    "top1_share",
-    "alpha",
-    "total_variance",
-    "mean_cosine",
+    "effdim effdim_fraction participation_ratio erank_variance erank_singular top1_share alpha "
+    "total_variance mean_cosine twonn distinct_tokens"
 )
+_COUNTS = ("effdim", "effdim_extrapolated", "effdim_held_out")
+_ABLATION = "layer subspace k kl kl_low kl_high loss_rise loss_rise_low loss_rise_high"
+_FUNCTIONAL = "layer effdim functional_dim resolution ceiling"
+# How each note began. That wording is fixed, now that it is stored.
+_KINDS = {
+    "ceiling": r"effdim is near its ceiling",
+    "pool": r"The pool is too small",
+    "collapse": r"At step \d+, effdim has collapsed",
+    "sinks": r"(One token holds|Sink tokens hold).* pulls the (?P<view>\S+) count down",
+    "dominant_tokens": r"In (?P<view>\S+), a few tokens hold",
+    "masked_tokens": r"no_sinks drops",
+    "views_disagree": r"The views \S+ and \S+ disagree|The gap is reliable in",
+    "few_samples": r"With \d+ samples?, some cells",
+    "precision": r"Counts in \w+ are less exact",
+    "control": r"The control leaves",
+}
 
 
-def in_order(
-    tables: dict[str, pd.DataFrame], spectra: dict[str, np.ndarray], record: Record
-) -> dict[str, pd.DataFrame]:
-    """The tables as they were written. Raises ValueError or KeyError if anything is missing."""
-    settings, samples = record.settings, range(record.text.samples)
-    conditions = CONDITIONS[:1] if settings.control.kind == "none" else CONDITIONS
-    outer: dict[str, Sequence[Any]] = {"condition": conditions[:2], "view": settings.views}
-    shapes = [
-        spectra[f"{x}/{y}/{z}"].shape
-        for x in outer["condition"]
-        for y in outer["view"]
-        for z in samples
+def earlier_contents(record: Record) -> Contents:
+    settings = record.settings
+    has_control = settings.control.kind != "none"
+    metrics = record.metrics or [
+        name for name in _FORMAT_1_METRICS.split() if name != "twonn" or settings.metrics.twonn
     ]
-    first = 0 if settings.site == "residual" else 1
-    layers = range(first, first + shapes[0][0])
-    twonn = ["twonn"] if settings.metrics.twonn else []
-    metrics = record.metrics or [*_FORMAT_1_METRICS, *twonn, "distinct_tokens"]
-
-    ordered = {
-        "samples": _on_grid(
-            "samples",
-            tables["samples"][[*SAMPLE_KEYS, *metrics]],
-            outer | {"sample": samples, "layer": layers},
-        ),
-        "profile": _on_grid(
-            "profile",
-            tables["profile"][PROFILE_COLUMNS],
-            outer | {"condition": conditions, "metric": metrics, "layer": layers},
-        ),
-        "sinks": _sorted(
-            tables["sinks"][SINK_COLUMNS],
-            {"condition": False, "sample": True, "window": True, "position": True},
-        ),
+    order = {
+        "condition": CONDITIONS,
+        "view": settings.views,
+        "metric": metrics,
+        "subspace": ["top", "random"],
     }
-    for analysis in analyses_of(settings):
-        ordered |= {name: _sorted(tables[name], keys) for name, keys in analysis.tables.items()}
-    for name, rows in record.table_rows.items():
-        if len(ordered[name]) != rows:
-            raise ValueError(f"{name}.csv has {len(ordered[name])} of its {rows} rows")
-    if not record.table_rows:
-        _check_format_1(ordered, record)
-    return ordered
 
+    def table(name: str, keys: tuple[str, ...], columns: tuple[Column, ...]) -> Table:
+        own_order = {key: order[key] for key in keys if key in order}
+        return Table(name, name, keys, columns, record.table_rows.get(name), own_order)
 
-def _on_grid(name: str, table: pd.DataFrame, grid: dict[str, Sequence[Any]]) -> pd.DataFrame:
-    """The table must have one row for each combination of the keys."""
-    codes = [pd.Index(values).get_indexer(table[key]) for key, values in grid.items()]
-    shape = [len(values) for values in grid.values()]
-    if np.less(codes, 0).any():
-        raise ValueError(f"{name}.csv has a row that does not belong to the run")
-    places = np.ravel_multi_index(codes, shape)
-    if not np.array_equal(np.sort(places), np.arange(prod(shape))):
-        raise ValueError(
-            f"{name}.csv has {len(set(places))} of its {prod(shape)} rows, in {len(table)} lines"
-        )
-    return table.iloc[np.argsort(places)].reset_index(drop=True)
-
-
-def _sorted(table: pd.DataFrame, ascending: dict[str, bool]) -> pd.DataFrame:
-    return table.sort_values(list(ascending), ascending=list(ascending.values()), ignore_index=True)
-
-
-def _check_format_1(tables: dict[str, pd.DataFrame], record: Record) -> None:
-    """It did not count its rows, but every window has a sink, and every layer an ablation."""
-    windows = (
-        tables["samples"]["condition"].nunique() * record.text.samples * record.settings.sample.pool
+    tables = [
+        table("samples", SAMPLES.keys, SAMPLES.columns + _columns(metrics)),
+        table("profile", PROFILE.keys, PROFILE.columns),
+        table("sinks", SINKS.keys, SINKS.columns),
+    ]
+    arrays = [Arrays("spectra", "")]
+    figures = ["profile", "scree", "cumulative", "spectrum_map", *(["gap"] if has_control else [])]
+    made_by = ["spectrum", "mean_cosine", "tokens"]
+    if settings.metrics.twonn:
+        made_by.append("twonn")
+    if settings.metrics.halves:
+        made_by.append("halves")
+        arrays.append(Arrays("halves", ""))
+        figures.append("convergence")
+    if settings.keep.states or settings.keep.components:
+        arrays.append(Arrays("kept", "", is_large=True))
+    if settings.ablation.kind != "none":
+        made_by.append("projection")
+        tables.append(table("ablation", ("layer", "subspace", "k"), _columns(_ABLATION.split())))
+        tables.append(table("functional", ("layer",), _columns(_FUNCTIONAL.split())))
+        figures.append("ablation")
+    return Contents(
+        tables={each.name: each for each in tables},
+        arrays={each.name: each for each in arrays},
+        figures=figures,
+        made_by=dict.fromkeys(made_by, 1),
     )
-    if (tables["sinks"]["position"] == 0).sum() != windows:
-        raise ValueError("sinks.csv lacks rows")
-    layers = len(record.settings.ablation.layers or range(record.model.blocks))
+
+
+def earlier_notes(record: Record) -> list[Note]:
+    warnings = [_note(text, is_warning=True) for text in record.warnings]
+    return warnings + [_note(text, is_warning=False) for text in record.notes]
+
+
+def check_format_1(tables: dict[str, pd.DataFrame], spectra: dict, record: Record) -> None:
+    """It did not count its rows, but its settings say how many there must be."""
+    settings = record.settings
+    conditions = 1 if settings.control.kind == "none" else 2
+    layers = len(next(iter(spectra.values())))
+    curves = len(settings.views) * layers
+    metrics = len(tables["samples"].columns) - len(SAMPLES.columns)
+    windows = conditions * record.text.samples * settings.sample.pool
+    is_whole = {
+        "samples": len(tables["samples"]) == conditions * record.text.samples * curves,
+        "profile": len(tables["profile"]) == (2 * conditions - 1) * metrics * curves,
+        "sinks": (tables["sinks"]["position"] == 0).sum() == windows,
+    }
     if "functional" in tables:
-        random = tables["ablation"]["subspace"] == "random"
-        if len(tables["functional"]) != layers or random.sum() != layers:
-            raise ValueError("ablation.csv or functional.csv lacks rows")
+        ablated = len(settings.ablation.layers or range(record.model.blocks))
+        is_whole["functional"] = len(tables["functional"]) == ablated
+        is_whole["ablation"] = (tables["ablation"]["subspace"] == "random").sum() == ablated
+    for name, whole in is_whole.items():
+        if not whole:
+            raise ValueError(f"{name}.csv lacks rows")
+
+
+def _columns(names: list[str]) -> tuple[Column, ...]:
+    """Without meanings, which the report takes from today's columns of the same names."""
+    return tuple(
+        Column(
+            name,
+            label=name,
+            meaning="",
+            is_count=name in _COUNTS,
+            is_text=name == "subspace",
+            follows_threshold=name in (*_COUNTS, "effdim_fraction"),
+        )
+        for name in names
+    )
+
+
+def _note(text: str, is_warning: bool) -> Note:
+    for kind, pattern in _KINDS.items():
+        match = re.match(pattern, text)
+        if match:
+            return Note(kind, text, match.groupdict().get("view"), is_warning)
+    return Note("other", text, None, is_warning)

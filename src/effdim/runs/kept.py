@@ -8,11 +8,13 @@ import pandas as pd
 
 from effdim.errors import EffdimError
 from effdim.geometry.views import ROW_SCALINGS, VIEWS
+from effdim.messages.wording import layer_list
+from effdim.runs.contents import Arrays
 from effdim.runs.data import RunData
 from effdim.runs.layers import Layers
-from effdim.settings import Settings
 
 NO_VALUE = -1
+KEPT = Arrays("kept", "The real condition's kept rows and components, by view and layer.", True)
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,21 @@ def by_layer(prefix: str, array: np.ndarray, layers: Layers) -> dict[str, np.nda
     return {f"{prefix}/{layer}": part for layer, part in zip(layers.numbers, array, strict=True)}
 
 
-def stored_view(view: str, settings: Settings) -> str:
+def stored_view(view: str, reduction: str) -> str:
     """Tokens' rows are stored once, with their mask. A record's row depends on the mask."""
-    return "no_sinks" if VIEWS[view].masks_sinks and settings.sample.rows != "all" else "raw"
+    return "no_sinks" if VIEWS[view].masks_sinks and reduction != "all" else "raw"
 
 
 def row_column(run: RunData, view: str, name: str) -> np.ndarray:
     """`window` counts through the whole run here."""
-    stored = _array(run, f"rows/{stored_view(view, run.settings)}/{name}", "keep.states=1024")
+    stored = _array(run, f"rows/{_stored_view(run, view)}/{name}", "keep.states=1024")
     if name == "token":
         stored = np.array(json.loads(stored.tobytes()), object)
     return stored[_in_view(run, view)]
 
 
 def states(run: RunData, layer: int, view: str) -> np.ndarray:
-    key = f"states/{stored_view(view, run.settings)}/{_checked(run, layer)}"
+    key = f"states/{_stored_view(run, view)}/{_checked(run, layer)}"
     return _array(run, key, "keep.states=1024")[_in_view(run, view)]
 
 
@@ -72,32 +74,38 @@ def components(run: RunData, layer: int, view: str) -> Components:
 
 
 def top_tokens(run: RunData, layer: int, component: int, view: str, count: int) -> pd.DataFrame:
-    basis, kept = components(run, layer, view), states(run, layer, view).astype(np.float64)
+    basis = components(run, layer, view)
+    kept = states(run, layer, view).astype(np.float64)
     if component not in range(len(basis.variances)):
         raise EffdimError(f"The components are 0 to {len(basis.variances) - 1}, not {component!r}.")
-    if scaling := ROW_SCALINGS.get(VIEWS[view].scaling or ""):
+    scaling = ROW_SCALINGS.get(VIEWS[view].scaling or "")
+    if scaling:
         kept = scaling(kept)
     scores = (kept * basis.scale - basis.mean) @ basis.vectors[:, component]
     ranked = rows(run, view).assign(score=scores).sort_values("score", ascending=False)
-    return (
-        ranked if len(ranked) <= 2 * count else pd.concat([ranked.head(count), ranked.tail(count)])
-    )
+    if len(ranked) <= 2 * count:
+        return ranked
+    return pd.concat([ranked.head(count), ranked.tail(count)])
+
+
+def _stored_view(run: RunData, view: str) -> str:
+    return stored_view(view, run.settings.sample.rows)
 
 
 def _in_view(run: RunData, view: str) -> np.ndarray:
-    sinks = _array(run, f"rows/{stored_view(view, run.settings)}/sink", "keep.states=1024")
+    sinks = _array(run, f"rows/{_stored_view(run, view)}/sink", "keep.states=1024")
     return VIEWS[view].keeps(sinks)
 
 
 def _checked(run: RunData, layer: int) -> int:
-    if layer not in (numbers := run.layers.numbers):
-        raise EffdimError(f"The run's layers are {numbers[0]} to {numbers[-1]}, not {layer!r}.")
+    if layer not in run.layers.numbers:
+        raise EffdimError(f"The run has {layer_list(run.layers.numbers)}, and not {layer!r}.")
     return int(layer)
 
 
 def _array(run: RunData, key: str, setting: str) -> np.ndarray:
     try:
-        return run.kept[key]
+        return run.arrays[KEPT.name][key]
     except KeyError:
         what = setting.partition("=")[0].removeprefix("keep.")
         raise EffdimError(f"This run kept no {what}. Measure it with {setting}.") from None

@@ -13,7 +13,7 @@ from effdim.settings import Settings, affects_result
 
 NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
 # The settings that `flat_settings` folds into a name.
-_NAMED = ("control.kind", "ablation.kind")
+_NAMED = ("control.kind", "ablation.kind", "task.kind")
 
 
 def flat_settings(settings: Settings) -> dict[str, Any]:
@@ -25,7 +25,9 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
         "control": f"{flat['control.kind']}{flat['control.block_size'] or ''}",
         "threshold": flat["threshold"],
         "ablation": flat["ablation.kind"],
-    } | {key: value for key, value in flat.items() if affects_result(key) and key not in _NAMED}
+        **{key: value for key, value in flat.items() if affects_result(key) and key not in _NAMED},
+        "task": flat["task.kind"],
+    }
 
 
 def flat_settings_of(records: list[Record]) -> list[dict[str, Any]]:
@@ -62,7 +64,16 @@ def run_names(sweep: list[Settings]) -> list[str]:
     swept = varying_settings(runs)
     if "dataset" in swept:
         swept.pop("dataset.start_at", None)
-    bare = ("model", "model.revision", "dataset", "control", "threshold", "site", "ablation")
+    bare = (
+        "model",
+        "model.revision",
+        "dataset",
+        "control",
+        "threshold",
+        "site",
+        "ablation",
+        "task",
+    )
     names = []
     for number, values in enumerate(runs):
         changed = [key for key in values if values[key] != defaults.get(key)]

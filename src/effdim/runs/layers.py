@@ -1,8 +1,13 @@
-"""A run's layers: their numbers, their names, and whether the last is a final norm."""
+"""A run's layers: which are measured, their numbers and names, and whether one is a final norm."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from effdim.errors import EffdimError
 
 FINAL_NORM_DEPTH = 1.08  # where plots put it, just beyond the last block
 
@@ -27,9 +32,52 @@ class Layers:
         return np.where(depths > 1, FINAL_NORM_DEPTH, depths)
 
 
-def model_layers(blocks: int, site: str, count: int) -> Layers:
-    """`count` is how many layers were captured, which shows whether there is a final norm."""
-    first = 0 if site == "residual" else 1
-    numbers = tuple(range(first, first + count))
+@dataclass(frozen=True)
+class LayerChoice:
+    """Which layers to measure. Whether there is a final norm shows only once a model has run."""
+
+    first: int  # the number of the site's first layer
+    numbers: tuple[int, ...] | None = None  # None for all
+    with_last: bool = False
+
+    def places(self, count: int) -> list[int]:
+        """Of the chosen layers, among the `count` that the site has."""
+        if self.numbers is None:
+            return list(range(count))
+        places = {number - self.first for number in self.numbers}
+        if max(places) >= count:
+            raise EffdimError(
+                f"The model has no final norm, so layers must end at {self.first + count - 1}."
+            )
+        return sorted(places | {count - 1} if self.with_last else places)
+
+
+def first_layer(site: str) -> int:
+    """The stream exists before the first block. What a block computes does not."""
+    return 0 if site in ("residual", "normed") else 1
+
+
+def choose_layers(given: list[Any] | None, site: str, blocks: int, with_last: bool) -> LayerChoice:
+    first = first_layer(site)
+    if given is None:
+        return LayerChoice(first)
+    last = blocks + 1 if site == "residual" else blocks
+    numbers = set()
+    for each in given:
+        if isinstance(each, str):
+            nearest = math.floor(float(each.removesuffix("%")) * blocks / 100 + 0.5)
+            numbers.add(max(first, nearest))
+        elif first <= each <= last:
+            numbers.add(each)
+        else:
+            raise EffdimError(
+                f"There is no layer {each}: at site={site}, this model's are {first} to {last}. "
+                "Percents suit any model: 'layers=[0%,50%,100%]'."
+            )
+    return LayerChoice(first, tuple(sorted(numbers)), with_last)
+
+
+def model_layers(blocks: int, numbers: Iterable[int]) -> Layers:
+    numbers = tuple(numbers)
     ends = {0: "embedding", blocks + 1: "final norm"}
     return Layers(numbers, tuple(ends.get(each, f"block {each}") for each in numbers), blocks)

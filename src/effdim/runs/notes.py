@@ -1,6 +1,5 @@
 """What a reader should know about a run's numbers without having to suspect it."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,20 +7,20 @@ import pandas as pd
 
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
 from effdim.messages.wording import counted, layer_list
+from effdim.runs.contents import Note, warning
 from effdim.runs.tables import SUMMARY_COLUMNS
-from effdim.settings import Settings
 
 NEAR_CEILING = 0.75
 
 
-def profile_notes(profile: pd.DataFrame, samples: int) -> Iterator[str]:
+def profile_notes(profile: pd.DataFrame, samples: int) -> Iterator[Note]:
     gaps = profile[(profile["condition"] == "gap") & (profile["metric"] == "effdim")]
     if not gaps.empty:
         yield from _views_disagree(gaps)
     yield from _too_few_samples(samples, has_control=not gaps.empty)
 
 
-def ceiling_warnings(samples: pd.DataFrame) -> Iterator[str]:
+def ceiling_warnings(samples: pd.DataFrame) -> Iterator[Note]:
     # The control counts too: a gap to a count that is capped is capped itself.
     near = samples[samples["effdim_fraction"] >= NEAR_CEILING]
     if near.empty:
@@ -32,34 +31,22 @@ def ceiling_warnings(samples: pd.DataFrame) -> Iterator[str]:
         if worst["ceiling"] == worst["rows"] - 1
         else "The model's width limits it, so differences between layers are compressed."
     )
-    yield (
+    yield warning(
+        "ceiling",
         f"effdim is near its ceiling in {layer_list(near['layer'].unique())} (up to "
-        f"{worst['effdim']} of {worst['ceiling']}, {worst['condition']}, {worst['view']}). {remedy}"
+        f"{worst['effdim']} of {worst['ceiling']}, {worst['condition']}, {worst['view']}). "
+        f"{remedy}",
     )
 
 
-def pool_warnings(samples: pd.DataFrame, settings: Settings, width: int) -> Iterator[str]:
-    """The extrapolation came within 2% from these numbers of rows on, and was too low before."""
-    if not settings.metrics.halves:
-        return
-    unit, per_dimension = ("token", 10) if settings.sample.rows == "all" else ("record", 3)
-    rows = int(samples.loc[samples["condition"] == "real", "rows"].min())
-    if rows < (needed := per_dimension * width):
-        pool = 2 * math.ceil(needed / rows * settings.sample.pool / 2)
-        yield (
-            f"The pool is too small for effdim_extrapolated, which is then too low: a sample has "
-            f"{counted(rows, unit)}, and a width of {width} needs about {needed:,}. "
-            f"Use sample.pool={pool}."
-        )
-
-
-def _views_disagree(gaps: pd.DataFrame) -> Iterator[str]:
+def _views_disagree(gaps: pd.DataFrame) -> Iterator[Note]:
     mean, low, high, p = (
         gaps.pivot(index="layer", columns="view", values=column) for column in SUMMARY_COLUMNS
     )
     # A gap whose interval holds 0 has no sign to disagree about.
     sign = np.sign(mean).where(~((low <= 0) & (high >= 0)), 0)
-    reliable, untested = p < LEVEL, p.isna().all(axis=None)
+    reliable = p < LEVEL
+    untested = p.isna().all(axis=None)
     # Each view against the first: all pairs of six views would bury the message.
     first, *others = gaps["view"].unique()
     for second in others:
@@ -67,22 +54,25 @@ def _views_disagree(gaps: pd.DataFrame) -> Iterator[str]:
         opposed = (sign[first] * sign[second] < 0) & (either | untested)
         fades = reliable[first] & ~reliable[second] & ~opposed
         if opposed.any():
-            yield (
+            yield Note(
+                "views_disagree",
                 f"The views {first} and {second} disagree about the sign of the gap in "
-                f"{layer_list(sign.index[opposed])}. Say which view you report."
+                f"{layer_list(sign.index[opposed])}. Say which view you report.",
             )
         if fades.any():
-            yield (
+            yield Note(
+                "views_disagree",
                 f"The gap is reliable in {first} but not in {second} in "
-                f"{layer_list(sign.index[fades])}."
+                f"{layer_list(sign.index[fades])}.",
             )
 
 
-def _too_few_samples(count: int, has_control: bool) -> Iterator[str]:
+def _too_few_samples(count: int, has_control: bool) -> Iterator[Note]:
     needs = []
     if count < MIN_SAMPLES_FOR_INTERVAL:
         needs.append(f"intervals need {MIN_SAMPLES_FOR_INTERVAL} samples")
     if count < MIN_SAMPLES_FOR_P and has_control:
         needs.append(f"p-values need {MIN_SAMPLES_FOR_P} samples")
     if needs:
-        yield f"With {counted(count, 'sample')}, some cells stay empty: {' and '.join(needs)}."
+        text = f"With {counted(count, 'sample')}, some cells stay empty: {' and '.join(needs)}."
+        yield Note("few_samples", text)

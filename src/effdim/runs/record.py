@@ -1,4 +1,7 @@
-"""run.json in memory. A key that an earlier format lacks has a default."""
+"""run.json in memory. A key that an earlier format lacks has a default.
+
+Its `contents` and `remarks` are read by `RunData`.
+"""
 
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeVar
@@ -19,6 +22,7 @@ class ModelRecord:
     context: int | None
     prefix_tokens: list[str]
     suffix_tokens: list[str]
+    quantization: dict[str, Any] | None = None  # the method and its settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class TextRecord:
     skipped_records: int
     records_sha256: str | None = None
     source_sha256: str | None = None  # of its real path, which is the same however it was named
+    chat_date: str | None = None  # that a chat template printed
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,15 @@ class Record:
     table_rows: dict[str, int] = field(default_factory=dict)
     extra_code: dict[str, str] = field(default_factory=dict)  # a hash of each metric's source
     training_loss: list[list[float]] = field(default_factory=list)  # pairs of step and loss
+    training: str | None = None  # the id of the training whose callback measured it
 
 
 def typed(kind: type[T], values: dict[str, Any]) -> T:
     """The inverse of `dataclasses.asdict`."""
-    known = {each.name: each.type for each in fields(kind)}  # type: ignore[arg-type]
-    return kind(
-        **{
-            name: typed(inner, values[name]) if is_dataclass(inner) else values[name]  # type: ignore[arg-type]
-            for name, inner in known.items()
-            if name in values
-        }
-    )
+    found = {}
+    for each in fields(kind):  # type: ignore[arg-type]
+        if each.name in values and is_dataclass(each.type):
+            found[each.name] = typed(each.type, values[each.name])  # type: ignore[arg-type]
+        elif each.name in values:
+            found[each.name] = values[each.name]
+    return kind(**found)

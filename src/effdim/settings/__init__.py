@@ -1,8 +1,10 @@
 """Every setting, with its check. Hydra's schema and the Python API both use these classes."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from effdim.messages.checks import (
 from effdim.messages.credentials import redact
 from effdim.messages.wording import flatten
 from effdim.models.settings import ModelSettings
+from effdim.settings.task import TaskSettings
 
 
 @dataclass
@@ -45,10 +48,12 @@ class MetricSettings:
     twonn: bool = False
     halves: bool = False
     extra: list[Any] = field(default_factory=list)  # import paths, or in Python functions
+    loss: bool = False
+    shares: bool = False
 
     def check(self) -> None:
-        check_switch("metrics.twonn", self.twonn)
-        check_switch("metrics.halves", self.halves)
+        for name in ("twonn", "halves", "loss", "shares"):
+            check_switch(f"metrics.{name}", getattr(self, name))
         is_list = isinstance(self.extra, list)
         if not (is_list and all(isinstance(x, str) or callable(x) for x in self.extra)):
             raise EffdimError(
@@ -78,11 +83,24 @@ class AblationSettings:
     fit_windows: int = 4
     eval_windows: int = 4
     tolerance: float = 0.05
+    drop: int | None = None
 
     def check(self) -> None:
-        check_choice("ablation", self.kind, "none", "project")
-        if self.kind == "none" and self != AblationSettings():
-            raise EffdimError("The ablation's settings have no effect without ablation=project.")
+        check_choice("ablation", self.kind, "none", "project", "skip")
+        unset = AblationSettings()
+        if self.kind == "none" and self != unset:
+            raise EffdimError(
+                "The ablation's settings have no effect without ablation=project or ablation=skip."
+            )
+        if self.kind == "skip" and (self.layers, self.tolerance) != (None, unset.tolerance):
+            raise EffdimError(
+                "ablation.layers and ablation.tolerance belong to ablation=project. "
+                "ablation=skip tries every block."
+            )
+        if self.drop is not None:
+            check_at_least("ablation.drop", self.drop, 1)
+            if self.kind != "skip":
+                raise EffdimError("ablation.drop has no effect without ablation=skip.")
         check_at_least("ablation.fit_windows", self.fit_windows, 1)
         check_at_least("ablation.eval_windows", self.eval_windows, 1)
         if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < float("inf")):
@@ -110,6 +128,9 @@ class Settings:
     cache: CacheSettings = field(default_factory=CacheSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     keep: KeepSettings = field(default_factory=KeepSettings)
+    name: str | None = None
+    layers: list[Any] | None = None  # numbers, or percents such as "50%"
+    task: TaskSettings = field(default_factory=TaskSettings)
 
     def check(self) -> None:
         """Raise EffdimError for any mistake that shows without the model or the text."""
@@ -119,7 +140,15 @@ class Settings:
         check_distinct_list("views", self.views, "[raw,no_sinks]")
         for view in self.views:
             check_choice("Each of views", view, *VIEWS)
-        check_choice("site", self.site, "residual", "attention", "mlp")
+        if not re.fullmatch(r"module:\S+", str(self.site)):
+            check_choice(
+                "site", self.site, "residual", "normed", "attention", "mlp", "module:<path>"
+            )
+        if self.name is not None:
+            check_filled("name", self.name, "some text")
+        if self.layers is not None:
+            _check_layers(self.layers)
+        self.task.check()
         check_at_least("seed", self.seed, 0)
         check_at_least("figures.layer", self.figures.layer, 0)
         self.metrics.check()
@@ -153,7 +182,7 @@ class Settings:
         counted = (self.site, self.sample.rows, self.sample.tokens)
         if self.ablation.kind != "none" and counted != ("residual", "all", "all"):
             raise EffdimError(
-                "ablation=project works on every token of the residual stream. "
+                f"ablation={self.ablation.kind} works on every token of the residual stream. "
                 "Use site=residual, sample.rows=all and sample.tokens=all."
             )
 
@@ -172,7 +201,30 @@ class Settings:
         return flatten(asdict(self.redacted()))
 
 
+def _check_layers(layers: list[Any]) -> None:
+    check_distinct_list("layers", layers, "[0,50%,100%]")
+    for layer in layers:
+        is_percent = isinstance(layer, str) and re.fullmatch(r"\d+(\.\d+)?%", layer)
+        is_number = type(layer) is int and layer >= 0
+        if not (is_number or (is_percent and float(layer[:-1]) <= 100)):
+            raise EffdimError(
+                f"Each of layers must be a layer's number, or a percent up to 100%; got {layer!r}."
+            )
+
+
+class DeclaredSettings(dict[str, Any]):
+    """The values of some settings, by their dotted keys. Asking for any other is a fault."""
+
+    def __init__(self, settings: Settings, keys: Iterable[str]) -> None:
+        super().__init__({key: attrgetter(key)(settings) for key in keys})
+
+    def __missing__(self, key: str) -> Any:
+        raise KeyError(
+            f"{key} is not declared, so the cache would miss its changes. Add it to reads."
+        )
+
+
 def affects_result(key: str) -> bool:
-    """False for the settings that only say where work is done and kept."""
-    places = ("device", "model.device_map", "model.trust_remote_code")
+    """False for the settings that only name a run, or say where work is done and kept."""
+    places = ("name", "device", "model.device_map", "model.trust_remote_code")
     return key not in places and not key.startswith(("cache.", "tracking."))

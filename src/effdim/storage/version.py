@@ -6,7 +6,7 @@ from effdim.errors import EffdimError
 
 __version__ = "0.2.0"
 # Raising it means keeping a reader for every earlier one.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format(record: dict[str, Any], origin: object) -> None:

@@ -30,7 +30,7 @@ from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
 
 if TYPE_CHECKING:
-    from effdim.api.result import Result
+    from effdim.runs.data import RunData
 
 
 def run_job(config: DictConfig) -> None:
@@ -84,11 +84,10 @@ def run_job(config: DictConfig) -> None:
             sweep.record(outcome)
 
 
-def _measure(settings: Settings, folder: Path, live: bool) -> "Result":
-    from effdim.api.result import save
-    from effdim.measuring.plan import prepare
+def _measure(settings: Settings, folder: Path, live: bool) -> "RunData":
+    from effdim.findings.displays import save_with_figures
     from effdim.models.checkpoint import open_checkpoint
-    from effdim.study import measure_plan, network_of
+    from effdim.study import measure_plan, network_of, prepare
 
     checkpoint = open_checkpoint(settings.model)
     with progress_bar(live) as progress:
@@ -103,11 +102,11 @@ def _measure(settings: Settings, folder: Path, live: bool) -> "Result":
         plan.check_disk(copies)
     with progress_bar(live) as progress:
         result = measure_plan(plan, network_of(plan), progress)
-    save(result, folder, settings.cache.folder)
+    save_with_figures(result, folder, settings.cache.folder)
     return result
 
 
-def _track(settings: Settings, result: "Result | None", folder: Path, outcome: Outcome) -> None:
+def _track(settings: Settings, result: "RunData | None", folder: Path, outcome: Outcome) -> None:
     try:
         store = open_store(settings.tracking)
         if result is None:

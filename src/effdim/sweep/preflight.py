@@ -97,11 +97,10 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
 
 
 def _check_inputs(jobs: list[Settings]) -> None:
-    if extra := {path for job in jobs for path in job.metrics.extra}:
+    for job in {repr(job.metrics): job for job in jobs if job.metrics.extra}.values():
         from effdim.measuring.extra import extra_metrics
 
-        for path in extra:
-            extra_metrics([path])
+        extra_metrics(job)
     # A mistake in only some of the texts fails their jobs alone.
     datasets = {repr(job.dataset): job.dataset for job in jobs}
     if all(mistakes := [mistake_in(dataset) for dataset in datasets.values()]):
@@ -115,15 +114,15 @@ def _check_against_models(jobs: list[Settings]) -> None:
     doubtful = defaultdict(list)
     for job in jobs:
         sizes = (job.sample.length, job.sample.stride, job.control.block_size)
-        if any(sizes) or job.ablation.kind != "none":
+        if any(sizes) or job.layers or job.metrics.loss or job.ablation.kind != "none":
             doubtful[repr(job.model)].append(job)
     for group in doubtful.values():
-        from effdim.measuring.plan import fitted_to_model
         from effdim.models.checkpoint import open_checkpoint
+        from effdim.study import resolve
 
         try:
             checkpoint = open_checkpoint(group[0].model)
         except EffdimError:
             continue  # a model that cannot be had fails only its own jobs
         for job in group:
-            fitted_to_model(job, checkpoint)
+            resolve(job, checkpoint)

@@ -6,7 +6,8 @@ from typing import Any
 
 from effdim.errors import EffdimError
 from effdim.messages import Progress, no_progress
-from effdim.runs.files import KEPT_FILE, RECORD_FILE, data_files, read_record
+from effdim.runs.data import contents_of
+from effdim.runs.files import RECORD_FILE, read_info
 from effdim.runs.ledger import Job, Outcome
 from effdim.settings import TrackingSettings
 from effdim.tracking.health import Unreachable, translated
@@ -24,7 +25,9 @@ def fetch_runs(
     progress: Progress = no_progress,
 ) -> list[Job]:
     """Oldest first, and repeats once. Only the first `with_kept` runs bring their kept arrays."""
-    store, runs, jobs = open_store(tracking, writes=False), [], []
+    store = open_store(tracking, writes=False)
+    runs = []
+    jobs = []
     with store.reading(), ThreadPoolExecutor(THREADS) as pool:
         for run in store.search(f"{RUNS} AND {condition}" if condition else RUNS):
             runs.append(run)
@@ -52,7 +55,8 @@ def _keeps(run: Any) -> bool:
 def _fetched(store: Store, repeats: list[Any], scratch: Path, with_kept: bool) -> Job:
     """The first of some identical runs that still has its files."""
     for run in repeats:
-        folder, outcome = scratch / run.info.run_id, Outcome("", 0, run.info.run_name, "failed")
+        folder = scratch / run.info.run_id
+        outcome = Outcome("", 0, run.info.run_name, "failed")
         outcome.cause = run.data.tags.get(CAUSE_TAG, f"It is {run.info.status}.")
         if run.info.status != "FINISHED":
             continue
@@ -77,6 +81,8 @@ def _download(store: Store, run: Any, folder: Path, with_kept: bool) -> None:
     with translated(store.uri):
         artifacts = get_artifact_repository(store.artifacts_of(run), tracking_uri=store.uri)
         artifacts.download_artifacts(RECORD_FILE, str(folder))
-        for name in data_files(read_record(folder)[1].settings):
-            if with_kept or name != KEPT_FILE:
+        contents = contents_of(read_info(folder))
+        large = [each.file for each in contents.arrays.values() if each.is_large]
+        for name in contents.data_files:
+            if with_kept or name not in large:
                 artifacts.download_artifacts(name, str(folder))

@@ -24,7 +24,7 @@ from effdim.tracking.health import check_reachable, patiently
 from effdim.tracking.store import FORMAT_TAG, Store
 
 if TYPE_CHECKING:
-    from effdim.api.result import Result
+    from effdim.runs.data import RunData
 
 KIND_TAG = "effdim.kind"
 CAUSE_TAG = "effdim.cause"
@@ -38,9 +38,9 @@ _ON_TOP = ("figures/profile.png", "figures/gap.png", "figures/convergence.png")
 _MAX_VALUE = 5000  # characters; MLflow refuses a little more
 
 
-def log_result(store: Store, result: "Result", folder: Path, outcome: Outcome, reuse: bool) -> str:
+def log_result(store: Store, result: "RunData", folder: Path, outcome: Outcome, reuse: bool) -> str:
     """Returns whether the run was "logged", "found" in the store, or "restored" to it."""
-    from effdim.api.result import files_of_run
+    from effdim.runs.files import files_of_run
     from effdim.tracking.metric_keys import metric_points
 
     record, colour = result.record, {"mlflow.runColor": distinct_colour(outcome.number)}

@@ -14,8 +14,8 @@ FLOOR = 1e-6  # nats; a log axis cannot show 0
 
 
 def ablation_figure(run: RunData) -> Figure:
-    assert run.ablation is not None and run.functional is not None
-    values, needs = flat_settings(run.settings), run.functional
+    values = flat_settings(run.settings)
+    needs = run.tables["functional"]
     tolerance = values["ablation.tolerance"]
     figure, ((sizes, damage),) = panels(
         1,
@@ -40,7 +40,7 @@ def ablation_figure(run: RunData) -> Figure:
     whole_numbers(sizes.xaxis)
 
     depth = ScalarMappable(Normalize(0, run.layers.blocks), "viridis")
-    for (layer, subspace), rows in run.ablation.groupby(["layer", "subspace"]):
+    for (layer, subspace), rows in run.tables["ablation"].groupby(["layer", "subspace"]):
         damage.plot(
             rows["k"],
             np.maximum(rows["kl"], FLOOR),

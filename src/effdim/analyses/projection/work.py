@@ -1,50 +1,49 @@
-"""The projection experiment: how many of a layer's components does the model need?"""
+"""The search for the fewest components that leave a model's predictions intact."""
 
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property, partial
 
-import numpy as np
 import pandas as pd
 
+from effdim.analyses.analysis import Job
+from effdim.analyses.damage import damage_values
+from effdim.analyses.projection.declaration import FUNCTIONAL, TRIALS
 from effdim.analyses.projection.projector import Projector
 from effdim.geometry.dimension import count_components
-from effdim.geometry.statistics import interval
-from effdim.measuring.keys import windows_key
-from effdim.measuring.log import Journal
-from effdim.measuring.plan import Plan
-from effdim.models.network import Network
-from effdim.storage.cache import Cache, Entry, key_of
+from effdim.runs.contents import Outputs, warning
+from effdim.storage.cache import Entry
 
 GRID_STEPS = 64
-_FUNCTIONAL = ["layer", "effdim", "functional_dim", "resolution", "ceiling"]
 
 
-def run_ablation(
-    plan: Plan, load: Callable[[], Network], cache: Cache, journal: Journal
-) -> dict[str, pd.DataFrame]:
-    """The tables `ablation` and `functional`."""
-    trials, functional = _Trials(plan, load, cache, journal), []
+def find_functional_dimensions(job: Job) -> Outputs:
+    trials = _Trials(job)
+    grid = search_grid(job.width)
+    passes_per_layer = 2 + (len(grid) - 1).bit_length()
+    functional = []
+    notes = []
     for done, layer in enumerate(trials.layers):
-        basis = trials.basis(layer)
-        width, ceiling = int(basis["width"]), len(basis["spectrum"])
-        if ceiling < width:
-            journal.warn(
-                f"The ablation's basis spans only {ceiling} of {width} dimensions, so larger "
-                "subspaces are arbitrary. Raise ablation.fit_windows."
+        spectrum = trials.basis(layer)["spectrum"]
+        if len(spectrum) < job.width:
+            text = (
+                f"The ablation's basis spans only {len(spectrum)} of {job.width} dimensions, so "
+                "larger subspaces are arbitrary. Raise ablation.fit_windows."
             )
-        grid = search_grid(width)
-        passes_per_layer = 2 + (len(grid) - 1).bit_length()
+            notes.append(warning("projection", text))
         trials.planned = len(trials.rows) + (len(trials.layers) - done) * passes_per_layer
 
-        effdim = int(count_components(basis["spectrum"], plan.settings.threshold))
+        effdim = int(count_components(spectrum, job.settings["threshold"]))
         for subspace in ("top", "random"):
             trials.measure(layer, subspace, effdim)
-        needed = smallest_within(
-            grid, partial(trials.measure, layer, "top"), trials.options.tolerance
-        )
-        functional.append((layer, effdim, needed, grid[1], ceiling))
-    return {"ablation": trials.table(), "functional": pd.DataFrame(functional, columns=_FUNCTIONAL)}
+        damage = partial(trials.measure, layer, "top")
+        needed = smallest_within(grid, damage, job.settings["ablation.tolerance"])
+        functional.append((layer, effdim, needed, grid[1], len(spectrum)))
+    tables = {
+        TRIALS.name: pd.DataFrame(trials.rows.values()),
+        FUNCTIONAL.name: pd.DataFrame(functional, columns=FUNCTIONAL.names),
+    }
+    return Outputs(tables, notes=notes)
 
 
 def search_grid(width: int) -> list[int]:
@@ -60,53 +59,31 @@ def smallest_within(grid: list[int], damage: Callable[[int], float], tolerance: 
 class _Trials:
     """Projections through the cache, and the record of those that were asked for."""
 
-    def __init__(
-        self, plan: Plan, load: Callable[[], Network], cache: Cache, journal: Journal
-    ) -> None:
-        self.settings, self.options = plan.settings, plan.settings.ablation
-        self.load, self.cache, self.journal = load, cache, journal
-        self.layers = sorted(self.options.layers or range(1, plan.checkpoint.blocks + 1))
-        self.fit = plan.ablation_windows[: self.options.fit_windows]
-        self.held_out = plan.ablation_windows[self.options.fit_windows :]
-        model = plan.conditions[0].weights.key
-        self.fit_key = key_of("basis", model, windows_key(self.fit))
-        self.rows: dict[tuple[int, str, int], dict[str, float]] = {}
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.layers = sorted(job.settings["ablation.layers"] or range(1, job.layers.blocks + 1))
+        self.rows: dict[tuple[int, str, int], dict[str, float | str]] = {}
         self.planned = 0
 
     @cached_property
     def projector(self) -> Projector:
         """Made on first need, so that a warm run loads no weights."""
-        tf32 = self.settings.model.tf32
-        return Projector(self.load(), self.fit, self.held_out, self.layers, tf32)
+        job = self.job
+        count = job.settings["ablation.fit_windows"]
+        fit = job.inputs.windows[:count]
+        held_out = job.inputs.windows[count:]
+        return Projector(job.network(), fit, held_out, self.layers, job.settings["model.tf32"])
 
     def basis(self, layer: int) -> Entry:
-        return self._cached(key_of(self.fit_key, layer), lambda: self.projector.basis(layer))
+        return self.job.cached(["basis", layer], lambda: self.projector.basis(layer))
 
     def measure(self, layer: int, subspace: str, k: int) -> float:
         """Adds a projection to the table, and returns its KL divergence."""
-        if (layer, subspace, k) not in self.rows:
-            seed = self.settings.seed if subspace == "random" else None
-            key = key_of("damage", self.fit_key, windows_key(self.held_out), layer, k, seed)
-            entry = self._cached(key, lambda: self.projector.damage(layer, k, seed))
-            self.rows[layer, subspace, k] = _summary(entry, "kl") | _summary(entry, "loss_rise")
-            self.journal.progress("projections", len(self.rows), self.planned)
-        return self.rows[layer, subspace, k]["kl"]
-
-    def table(self) -> pd.DataFrame:
-        order = sorted(self.rows, key=lambda key: (key[0], key[1] != "top", key[2]))
-        keys = pd.DataFrame(order, columns=["layer", "subspace", "k"])
-        return keys.join(pd.DataFrame(self.rows[key] for key in order))
-
-    def _cached(self, key: str, compute: Callable[[], Entry]) -> Entry:
-        cache = self.cache
-        if entry := cache.get(key):
-            return entry
-        with cache.claim(key, wait=True), self.journal.timed("ablation"):
-            if not (entry := cache.get(key)):  # another job may have got there first
-                cache.put(key, entry := compute())
-        return entry
-
-
-def _summary(entry: Entry, name: str) -> dict[str, float]:
-    mean, low, high = (float(each[0]) for each in interval(entry[name][:, np.newaxis]))
-    return {name: mean, f"{name}_low": low, f"{name}_high": high}
+        key = layer, subspace, k
+        if key not in self.rows:
+            seed = self.job.settings["seed"] if subspace == "random" else None
+            parts = ["damage", layer, k, seed]
+            entry = self.job.cached(parts, lambda: self.projector.damage(layer, k, seed))
+            self.rows[key] = {"layer": layer, "subspace": subspace, "k": k, **damage_values(entry)}
+            self.job.log.progress("projections", len(self.rows), self.planned)
+        return float(self.rows[key]["kl"])

@@ -1,5 +1,10 @@
 """The quantities, a file each."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
 from effdim.measuring.quantities import (
     components,
     cosine,
@@ -11,6 +16,8 @@ from effdim.measuring.quantities import (
     twonn,
 )
 from effdim.measuring.quantity import Quantity
+from effdim.runs.contents import Column
+from effdim.runs.data import RunData
 from effdim.settings import Settings
 
 # In the order of their columns.
@@ -18,17 +25,38 @@ QUANTITIES: dict[str, Quantity] = {
     "spectrum": spectrum.QUANTITY,
     "mean_cosine": cosine.QUANTITY,
     "twonn": twonn.QUANTITY,
-    "tokens": tokens.QUANTITY,
     "dominance": dominance.QUANTITY,
+    "tokens": tokens.QUANTITY,
     "halves": halves.QUANTITY,
     "states": states.QUANTITY,
     "components": components.QUANTITY,
 }
 
 
-def quantities_of(settings: Settings, whole_run: bool = False) -> dict[str, Quantity]:
-    return {
-        name: quantity
-        for name, quantity in QUANTITIES.items()
-        if quantity.is_on(settings) and quantity.whole_run == whole_run
-    }
+def quantities_of(settings: Settings) -> dict[str, Quantity]:
+    for name, quantity in QUANTITIES.items():
+        if quantity.whole_run and quantity.columns:
+            raise ValueError(f"{name} has one entry for a run, so it can fill no sample's column")
+        if not (quantity.columns or quantity.arrays or quantity.outputs):
+            raise ValueError(f"{name} declares no columns, arrays or outputs, so it would be lost")
+    return {name: quantity for name, quantity in QUANTITIES.items() if quantity.is_on(settings)}
+
+
+def known_columns() -> dict[str, Column]:
+    return {column.name: column for each in QUANTITIES.values() for column in each.columns}
+
+
+def counts_at(
+    run: RunData, condition: str, view: str, thresholds: Sequence[float]
+) -> dict[str, np.ndarray]:
+    """A stored run's metrics that follow the threshold, as (thresholds, samples, layers)."""
+    levels = np.reshape(thresholds, (-1, 1, 1))
+    found = defaultdict(list)
+    for name, quantity in QUANTITIES.items():
+        if quantity.recount is None or name not in run.contents.made_by:
+            continue
+        for sample in range(run.record.text.samples):
+            counts = quantity.recount(run, f"{condition}/{view}/{sample}", levels)
+            for metric, values in counts.items():
+                found[metric].append(values)
+    return {metric: np.stack(values, 1, dtype=np.float64) for metric, values in found.items()}

@@ -4,15 +4,17 @@ import numpy as np
 
 from effdim.geometry.arrays import as_numpy, like, reciprocal, row_norms
 from effdim.geometry.views import View
-from effdim.measuring.quantity import Quantity, Rows, Task, each_view
+from effdim.measuring.quantity import Quantity, Rows, Setup, each_view
+from effdim.runs.contents import Column
 
 
 class MeanCosine:
-    def __init__(self, view: View, task: Task) -> None:
-        self.view, self.reduction = view, task.settings.sample.rows
+    def __init__(self, view: View, setup: Setup) -> None:
+        self.view = view
+        self.reduction = setup.reduction
         self.count = 0
-        self.directions = np.zeros((task.stacks.layers, 1))  # the sum of the unit rows
-        self.nonzero = np.zeros(task.stacks.layers)
+        self.directions = np.zeros((setup.stacks.layers, 1))  # the sum of the unit rows
+        self.nonzero = np.zeros(setup.stacks.layers)
 
     def update(self, rows: Rows) -> None:
         if self.view.standardizes:
@@ -33,4 +35,7 @@ class MeanCosine:
         return {"mean_cosine": pairs / (self.count * (self.count - 1) or np.nan)}
 
 
-QUANTITY = Quantity(each_view(MeanCosine))
+COLUMN = Column(
+    "mean_cosine", "Mean cosine", "The mean cosine between different rows, not centred."
+)
+QUANTITY = Quantity(each_view(MeanCosine), by_layer=(COLUMN.name,), columns=(COLUMN,))

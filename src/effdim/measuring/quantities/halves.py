@@ -1,32 +1,61 @@
 """A sample's two halves, from which the count of the whole corpus is estimated."""
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from effdim.errors import EffdimError
-from effdim.geometry.halves import compare_halves, halves_counts
-from effdim.geometry.pooling import SplitPool, pool_bytes
-from effdim.measuring.quantity import Extent, Measurement, Quantity, Rows, Task
+from effdim.geometry.halves import CURVES, compare_halves, halves_counts
+from effdim.geometry.pooling import SplitPool, split_pool_bytes
+from effdim.measuring.quantity import Measured, Measurement, Quantity, Rows, Setup, Size, by_view
+from effdim.messages.wording import counted
+from effdim.runs.contents import Arrays, Column, Note, Outputs, warning
+from effdim.runs.data import RunData
+from effdim.runs.display import Display
 from effdim.settings import Settings
+from effdim.storage.cache import Entry
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLUMNS = (
+    Column(
+        "effdim_extrapolated",
+        "Dimensions of the corpus, extrapolated",
+        "The corpus's effdim: twice a sample's, less the mean of its halves'.",
+        is_count=True,
+        follows_threshold=True,
+    ),
+    Column(
+        "effdim_held_out",
+        "Dimensions, held out",
+        "How many of one half's components hold the threshold's share of the other.",
+        is_count=True,
+        follows_threshold=True,
+    ),
+    Column(
+        "participation_ratio_unbiased",
+        "Participation ratio, unbiased",
+        "The participation ratio across halves, free of sample size.",
+    ),
+)
+ARRAYS = Arrays("halves", "Each half's spectrum, and the cumulative held-out shares of variance.")
 
 
-class InHalves:
-    def __init__(self, task: Task) -> None:
-        self.stacks = task.stacks
-        self.split = SplitPool(
-            task.views, task.settings.sample.rows, task.stacks, len(task.windows)
-        )
+class Halves:
+    def __init__(self, setup: Setup) -> None:
+        self.stacks = setup.stacks
+        self.split = SplitPool(setup.views, setup.reduction, setup.stacks, len(setup.windows))
 
     def update(self, rows: Rows) -> None:
         self.split.update(rows.window, rows.states, rows.sinks)
 
-
-class Halves(InHalves):
-    def finish(self) -> dict[str, np.ndarray]:
+    def finish(self) -> dict[str, Entry]:
         if min(pool.rows(view) for pool in self.split.pools for view in self.split.views) < 2:
             raise EffdimError("Half of a sample has fewer than 2 rows. Raise sample.pool.")
-        return self.stacks.gather(self._solve)
+        return by_view(self.stacks.gather(self._solve))
 
     def _solve(self, stack: slice) -> dict[str, np.ndarray]:
         return {
@@ -36,17 +65,71 @@ class Halves(InHalves):
         }
 
 
-def columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:
-    spectrum, halves = measurement["spectrum"], measurement["halves"]
+def values(measurement: Measurement, settings: Settings) -> dict[str, Any]:
+    spectrum = measurement["spectrum"]
+    halves = measurement["halves"]
     counts = halves_counts(spectrum["values"], halves, settings.threshold, int(spectrum["width"]))
     return counts | {"participation_ratio_unbiased": halves["ratio"]}
 
 
-def memory(extent: Extent, settings: Settings) -> int:
-    half = pool_bytes(settings.views, settings.sample.rows, extent.rows // 2, extent.width)
-    return 2 * half * extent.layers
+def recount(run: RunData, path: str, thresholds: np.ndarray) -> dict[str, np.ndarray]:
+    curves = {name: run.arrays[ARRAYS.name][f"{path}/{name}"] for name in CURVES}
+    return halves_counts(run.spectra[path], curves, thresholds, run.record.model.width)
+
+
+def outputs(measured: Measured) -> Outputs:
+    curves = {
+        f"{condition}/{view}/{sample}/{name}": measurement["halves"][name]
+        for (condition, view, sample), measurement in measured.samples.items()
+        for name in CURVES
+    }
+    return Outputs(arrays={ARRAYS.name: curves}, notes=list(_small_pool(measured)))
+
+
+def _small_pool(measured: Measured) -> Iterator[Note]:
+    """The extrapolation came within 2% from these numbers of rows on, and was too low before."""
+    sample = measured.settings.sample
+    unit, per_dimension = ("token", 10) if sample.rows == "all" else ("record", 3)
+    needed = per_dimension * measured.width
+    entries = [x for view in measured.settings.views for x in measured.real("spectrum", view)]
+    rows = min(int(entry["rows"]) for entry in entries)
+    if rows < needed:
+        pool = 2 * math.ceil(needed / rows * sample.pool / 2)
+        yield warning(
+            "pool",
+            f"The pool is too small for effdim_extrapolated, which is then too low: a sample has "
+            f"{counted(rows, unit)}, and a width of {measured.width} needs about {needed:,}. "
+            f"Use sample.pool={pool}.",
+        )
+
+
+def memory(size: Size, settings: Settings) -> int:
+    each = split_pool_bytes(settings.views, settings.sample.rows, size.rows, size.width)
+    return size.layers * each
+
+
+def figure(run: RunData) -> "Figure":
+    from effdim.figures.convergence import convergence_figure
+
+    return convergence_figure(run)
+
+
+def methods(run: RunData) -> Iterator[str]:
+    yield (
+        "The count of the corpus was extrapolated from each sample, as twice its own count less "
+        "the mean count of its two halves."
+    )
 
 
 QUANTITY = Quantity(
-    Halves, is_on=lambda settings: settings.metrics.halves, columns=columns, memory=memory
+    Halves,
+    switch="metrics.halves",
+    memory=memory,
+    by_layer=(*CURVES, "ratio"),
+    columns=COLUMNS,
+    values=values,
+    recount=recount,
+    arrays=(ARRAYS,),
+    outputs=outputs,
+    display=Display(figures={"convergence": figure}, methods=methods),
 )

@@ -6,30 +6,70 @@ import numpy as np
 
 from effdim.errors import EffdimError
 from effdim.geometry import one_sink
+from effdim.geometry.dimension import count_components
 from effdim.geometry.metrics import METRICS, Spectra
 from effdim.geometry.pooling import Part, Pool, pool_bytes
 from effdim.geometry.spectrum import spectrum_of
 from effdim.geometry.views import View
-from effdim.measuring.quantity import Extent, Measurement, Quantity, Rows, Task
+from effdim.measuring.quantity import Measured, Measurement, Quantity, Rows, Setup, Size, by_view
+from effdim.runs.contents import Arrays, Column, Outputs
+from effdim.runs.data import RunData
 from effdim.settings import Settings
+from effdim.storage.cache import Entry
+
+COLUMNS = (
+    Column(
+        "effdim",
+        "Dimensions",
+        "How many principal components hold the threshold's share of the variance.",
+        is_count=True,
+        follows_threshold=True,
+    ),
+    Column(
+        "effdim_fraction",
+        "Dimensions, as a share of the ceiling",
+        "effdim over its ceiling, the smaller of the width and the rows less one.",
+        follows_threshold=True,
+    ),
+    Column(
+        "participation_ratio",
+        "Participation ratio",
+        "1 over the sum of the components' squared shares of the variance.",
+    ),
+    Column(
+        "erank_variance",
+        "Effective rank of the variances",
+        "The exponential of the entropy of the components' shares of the variance.",
+    ),
+    Column(
+        "erank_singular",
+        "Effective rank of the singular values",
+        "The exponential of the entropy of the singular values' shares.",
+    ),
+    Column("top1_share", "First component's share", "The first component's share of the variance."),
+    Column(
+        "alpha",
+        "Power-law exponent",
+        "The exponent of a power law fitted to components 11 to 100. Larger decays faster.",
+    ),
+    Column("total_variance", "Total variance", "The sum of all the columns' variances."),
+)
+SPECTRA = Arrays("spectra", "Each sample's eigenvalues by layer, descending and not normalised.")
 
 
 class Spectrum:
-    def __init__(self, task: Task) -> None:
-        self.views = task.views
+    def __init__(self, setup: Setup) -> None:
+        self.views = setup.views
+        self.layers = setup.layers
         # A view's twin costs a few more rows, and its last digits then depend on no other view.
-        twins = [View(masks, view.scaling) for view in task.views for masks in (False, True)]
-        self.pool = Pool(
-            twins if task.settings.sample.rows == "all" else task.views,
-            task.settings.sample.rows,
-            task.stacks,
-            len(task.windows),
-        )
+        twins = [View(masks, view.scaling) for view in setup.views for masks in (False, True)]
+        pooled = twins if setup.reduction == "all" else setup.views
+        self.pool = Pool(pooled, setup.reduction, setup.stacks, len(setup.windows))
 
     def update(self, rows: Rows) -> None:
         self.pool.update(rows.states, rows.sinks)
 
-    def finish(self) -> dict[str, np.ndarray]:
+    def finish(self) -> dict[str, Entry]:
         sizes = {}
         for view in self.views:
             if self.pool.rows(view) < 2:
@@ -39,10 +79,12 @@ class Spectrum:
                 )
             sizes[f"{view.name}/rows"] = np.array(self.pool.rows(view))
             sizes[f"{view.name}/width"] = np.array(self.pool.width)
-        return sizes | self.pool.stacks.gather(self._solve)
+            sizes[f"{view.name}/layers"] = np.array(self.layers)
+        return by_view(sizes | self.pool.stacks.gather(self._solve))
 
     def _solve(self, stack: slice) -> dict[str, np.ndarray]:
-        taken, eps = self.pool.take(stack), self.pool.eps
+        taken = self.pool.take(stack)
+        eps = self.pool.eps
         found: dict[View, np.ndarray] = {}
         for view in self.views:
             if view in found:
@@ -56,17 +98,38 @@ class Spectrum:
         return {f"{view.name}/values": found[view] for view in self.views}
 
 
-def columns(measurement: Measurement, settings: Settings) -> dict[str, Any]:
+def values(measurement: Measurement, settings: Settings) -> dict[str, Any]:
     entry = measurement["spectrum"]
     spectra = Spectra(entry["values"], int(entry["rows"]), settings.threshold)
     sizes = {"rows": spectra.rows, "ceiling": spectra.values.shape[-1]}
     return sizes | {name: metric(spectra) for name, metric in METRICS.items()}
 
 
-def memory(extent: Extent, settings: Settings) -> int:
-    return (
-        pool_bytes(settings.views, settings.sample.rows, extent.rows, extent.width) * extent.layers
-    )
+def recount(run: RunData, path: str, thresholds: np.ndarray) -> dict[str, np.ndarray]:
+    spectrum = run.spectra[path]
+    counts = count_components(spectrum, thresholds)
+    return {"effdim": counts, "effdim_fraction": counts / spectrum.shape[-1]}
 
 
-QUANTITY = Quantity(Spectrum, columns=columns, memory=memory)
+def outputs(measured: Measured) -> Outputs:
+    spectra = {
+        f"{condition}/{view}/{sample}": measurement["spectrum"]["values"]
+        for (condition, view, sample), measurement in measured.samples.items()
+    }
+    return Outputs(arrays={SPECTRA.name: spectra})
+
+
+def memory(size: Size, settings: Settings) -> int:
+    return size.layers * pool_bytes(settings.views, settings.sample.rows, size.rows, size.width)
+
+
+QUANTITY = Quantity(
+    Spectrum,
+    memory=memory,
+    by_layer=("values", "layers"),
+    columns=COLUMNS,
+    values=values,
+    recount=recount,
+    arrays=(SPECTRA,),
+    outputs=outputs,
+)

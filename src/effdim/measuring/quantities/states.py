@@ -1,12 +1,15 @@
 """Rows of the real condition, kept for later questions."""
 
+import json
+
 import numpy as np
 
 from effdim.corpus.window import Window
 from effdim.geometry.arrays import as_numpy
 from effdim.geometry.views import View, selected
-from effdim.measuring.quantity import Extent, Quantity, Rows, Task, each_view
-from effdim.runs.kept import NO_VALUE, stored_view
+from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, Size, each_view
+from effdim.runs.contents import Outputs
+from effdim.runs.kept import KEPT, NO_VALUE, by_layer, stored_view
 from effdim.settings import Settings
 
 
@@ -16,10 +19,8 @@ def chosen_rows(windows: list[Window], wanted: int, seed: int, reduced: bool) ->
     Positions are taken in a seeded order, each in every window that has it, until there are enough.
     """
     rng = np.random.default_rng(seed)
-    window_ranks, position_ranks = (
-        rng.permutation(len(windows)),
-        rng.permutation(max(map(len, windows))),
-    )
+    window_ranks = rng.permutation(len(windows))
+    position_ranks = rng.permutation(max(map(len, windows)))
     positions = [np.zeros(1, int) if reduced else np.flatnonzero(x.counted) for x in windows]
     numbers = np.repeat(np.arange(len(windows)), list(map(len, positions)))
     pairs = np.column_stack([numbers, np.concatenate(positions)])
@@ -28,14 +29,18 @@ def chosen_rows(windows: list[Window], wanted: int, seed: int, reduced: bool) ->
 
 
 class States:
-    def __init__(self, view: View, task: Task) -> None:
-        settings = task.settings
-        self.view, self.reduction, self.layers = view, settings.sample.rows, task.stacks.layers
-        reduced = self.reduction != "all"
-        self.chosen = chosen_rows(task.windows, settings.keep.states, settings.seed, reduced)
+    def __init__(self, view: View, setup: Setup) -> None:
+        self.view = view
+        self.reduction = setup.reduction
+        self.layers = len(setup.layers)
+        wanted = setup.settings["keep.states"]
+        seed = setup.settings["seed"]
+        self.chosen = chosen_rows(setup.windows, wanted, seed, reduced=setup.reduction != "all")
         self.states = np.empty(0)
-        self.ids, self.positions = np.full((2, len(self.chosen)), NO_VALUE)
-        self.sinks, self.filled = np.zeros((2, len(self.chosen)), bool)
+        self.ids = np.full(len(self.chosen), NO_VALUE)
+        self.positions = np.full(len(self.chosen), NO_VALUE)
+        self.sinks = np.zeros(len(self.chosen), bool)
+        self.filled = np.zeros(len(self.chosen), bool)
 
     def update(self, rows: Rows) -> None:
         if not self.states.size:
@@ -52,7 +57,8 @@ class States:
         self.filled[here] = True
         if self.reduction != "mean":  # which is no one token's row
             tokens = np.flatnonzero(mask)[here.start - here.stop :]
-            self.ids[here], self.positions[here] = rows.ids[tokens], rows.positions[tokens]
+            self.ids[here] = rows.ids[tokens]
+            self.positions[here] = rows.positions[tokens]
             self.sinks[here] = rows.sinks[tokens]
 
     def finish(self) -> dict[str, np.ndarray]:
@@ -67,20 +73,37 @@ class States:
 
 
 def views(settings: Settings) -> list[str]:
-    return list(dict.fromkeys(stored_view(view, settings) for view in settings.views))
+    return list(dict.fromkeys(stored_view(view, settings.sample.rows) for view in settings.views))
 
 
-def stored(extent: Extent, settings: Settings) -> int:
-    rows = min(extent.rows, settings.keep.states)
-    return 4 * len(views(settings)) * extent.layers * rows * extent.width
+def disk(size: Size, settings: Settings) -> int:
+    rows = min(size.rows, settings.keep.states)
+    return 4 * len(views(settings)) * size.layers * rows * size.width
+
+
+def outputs(measured: Measured) -> Outputs:
+    """Under the names that `runs.kept` reads."""
+    arrays: dict[str, np.ndarray] = {}
+    for view in views(measured.settings):
+        rows = dict(measured.whole_run[view]["states"])
+        arrays |= by_layer(f"states/{view}", rows.pop("states"), measured.layers)
+        records = [measured.windows[number].record for number in rows["window"]]
+        rows["record"] = np.array([NO_VALUE if x is None else x for x in records], np.int64)
+        tokens = [measured.spell(x) if x != NO_VALUE else "" for x in rows["token_id"].tolist()]
+        rows["token"] = np.frombuffer(json.dumps(tokens).encode(), np.uint8)
+        arrays |= {f"rows/{view}/{name}": array for name, array in rows.items()}
+    return Outputs(arrays={KEPT.name: arrays})
 
 
 QUANTITY = Quantity(
     each_view(States),
-    is_on=lambda settings: settings.keep.states > 0,
+    switch="keep.states",
+    reads=("keep.states", "seed"),
     whole_run=True,
-    depends_on=lambda settings: [settings.keep.states, settings.seed],
     views=views,
-    memory=stored,
-    stored=stored,
+    memory=disk,
+    disk=disk,
+    by_layer=("states",),
+    arrays=(KEPT,),
+    outputs=outputs,
 )

@@ -38,7 +38,7 @@ function drawPage() {
   drawDifferences();
   drawSpaces();
   drawSpectra(data.palette);
-  drawAblations(wanted);
+  drawDeclared(wanted);
   window.scrollTo(0, scrolled);
 }
 

@@ -1,0 +1,106 @@
+"""An analysis asks what the dimensions are good for: what it is given, and what it declares."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from effdim.corpus.records import Record
+from effdim.corpus.sampling import Corpus
+from effdim.corpus.window import Window
+from effdim.errors import EffdimError
+from effdim.measuring.log import RunLog
+from effdim.measuring.quantity import Quantity
+from effdim.runs.contents import Arrays, Outputs, Table
+from effdim.runs.display import Display
+from effdim.runs.layers import Layers
+from effdim.settings import Settings
+from effdim.storage.cache import Entry
+
+if TYPE_CHECKING:
+    from effdim.models.checkpoint import Checkpoint
+    from effdim.models.network import Network
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What an analysis may use before any weights load."""
+
+    settings: Settings
+    checkpoint: "Checkpoint"
+    texts: list[Record] | None  # a Python caller's, in place of dataset.source
+    log: RunLog
+    read: Callable[[Settings], Corpus]  # the text, cut by other settings, without warnings
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What it has read. `windows` and `key` are in its cache keys and in the run's identity."""
+
+    windows: list[Window] = field(default_factory=list)
+    data: Any = None
+    key: Any = None  # as JSON: equal exactly when `data` is
+    corpus: Corpus | None = None  # the run's own samples, if the analysis chooses them
+
+
+@dataclass(frozen=True)
+class Job:
+    """What its work is given, once the run's own quantities are measured."""
+
+    settings: Mapping[str, Any]  # those that it reads or applies, by their dotted keys
+    inputs: Inputs  # without a `prepare`, the run's real windows
+    layers: Layers
+    width: int
+    samples: pd.DataFrame  # the run's table
+    entries: dict[str, dict[str, Entry]]  # of its own quantities, by name and view
+    log: RunLog
+    network: Callable[[], "Network"]  # loads on first need, so that a warm run loads no weights
+    # The stored entry, or else the computed one. The key's parts tell its entries apart.
+    cached: Callable[[list[Any], Callable[[], Entry]], Entry]
+    # One of its own quantities, by name, over other windows and through the cache: by view.
+    # The last argument names that stage for the progress bar.
+    measure: Callable[[str, list[Window], str], dict[str, Entry]]
+
+
+def _unchanged(settings: Settings, checkpoint: "Checkpoint") -> Settings:
+    return settings
+
+
+@dataclass(frozen=True)
+class Analysis:
+    switch: str  # as a user turns it on, such as "ablation=project"
+    is_on: Callable[[Settings], bool]
+    work: Callable[[Job], Outputs]
+    version: int = 1  # raise it when its results change
+
+    # What it needs. `adapt` checks the settings against the model's config, and may resolve them.
+    adapt: Callable[[Settings, "Checkpoint"], Settings] = _unchanged
+    prepare: Callable[[Preparation], Inputs] | None = None
+    reads: tuple[str, ...] = ()  # the keys of settings that are in all its cache keys
+    applies: tuple[str, ...] = ()  # those that act after the cache, or that it puts in keys itself
+    quantities: dict[str, Quantity] = field(default_factory=dict)  # whole-run, in the same pass
+    needs_head: bool = False
+    needs_last_layer: bool = False  # whatever `layers` says
+    has_own_layers: bool = False  # so that `layers` is in none of its cache keys
+
+    # What it gives.
+    tables: tuple[Table, ...] = ()
+    arrays: tuple[Arrays, ...] = ()
+    display: Display = field(default_factory=Display)
+    # Takes a stored run, a folder and options as keywords. Returns what it wrote, in words.
+    export: Callable[..., str] | None = None
+
+
+def ablation_inputs(preparation: Preparation) -> Inputs:
+    """The text's first windows: those to fit on, then those to evaluate on."""
+    settings = preparation.settings
+    needed = settings.ablation.fit_windows + settings.ablation.eval_windows
+    singly = replace(settings.sample, count=needed, pool=1, stride=None)
+    samples = preparation.read(replace(settings, sample=singly)).samples
+    if len(samples) < needed:
+        raise EffdimError(
+            f"ablation={settings.ablation.kind} needs {needed} windows, and the text fills "
+            f"{len(samples)}.\nLower ablation.fit_windows, ablation.eval_windows or sample.length."
+        )
+    return Inputs([window for (window,) in samples])

@@ -1,0 +1,1 @@
+"""A stored run in words and pictures. It needs no model."""
