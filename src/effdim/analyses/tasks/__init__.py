@@ -1,0 +1,1 @@
+"""Which layer, and how many of its dimensions, a task needs."""
