@@ -50,7 +50,7 @@ def test_a_wheel_and_a_git_url_install_the_same_which_runs_from_an_empty_folder(
     assert contents(from_wheel / "effdim") == contents(from_git / "effdim")
 
     (empty := tmp_path / "empty").mkdir()
-    script = "import effdim.sweep.schema as s; print(s.CONF)"
+    script = "import effdim.sweep.configs as s; print(s.CONF)"
     assert run(tmp_path / "git/bin/python", "-c", script, cwd=empty).startswith(str(from_git))
     sweep = ("-m", f"model.id={model_folder}", "dataset=html,code", "views=[raw]")
     output = run(tmp_path / "wheel/bin/effdim", *sweep, cwd=empty)

@@ -9,9 +9,9 @@ from omegaconf import DictConfig
 from effdim.console.ending import exit_code_of
 from effdim.storage.version import __version__
 from effdim.sweep.command import run_app
+from effdim.sweep.configs import CONF, register_schema
 from effdim.sweep.job import run_job
 from effdim.sweep.mistakes import explain
-from effdim.sweep.schema import CONF, register_schema
 
 SUBCOMMANDS = {"report": "effdim.report.__main__", "upload": "effdim.upload"}
 

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 import effdim
 from effdim.runs.labels import flat_settings
 from effdim.settings import Settings
-from effdim.sweep.schema import CONF, register_schema, settings_of
+from effdim.sweep.configs import CONF, register_schema, settings_of
 
 OPTIONS = sorted(
     f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.glob("*/**/*.yaml")

@@ -17,7 +17,7 @@ from servers import http_server, reply
 import effdim
 from effdim.console.ending import explain
 from effdim.sweep import workers
-from effdim.sweep.launch import Handover
+from effdim.sweep.workers import Handover
 from effdim.tracking import health
 from effdim.tracking.addresses import directions
 

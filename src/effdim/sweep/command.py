@@ -14,18 +14,18 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import get_args_parser
+from hydra.plugins.sweeper import Sweeper
 
 from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError, first_line
 from effdim.messages.wording import counted
 from effdim.runs.ledger import Job, Outcome, Sweep
 from effdim.storage.signals import uninterrupted
-from effdim.sweep import submitted
+from effdim.sweep import workers
+from effdim.sweep.configs import moved_to_environment, scrub
 from effdim.sweep.mistakes import check_syntax, explain
 from effdim.sweep.preflight import Launch, Preflight
-from effdim.sweep.secrets import moved_to_environment, scrub
 from effdim.sweep.workers import LOCAL, SLURM
 from effdim.tracking.runs import close_abandoned, log_report
 from effdim.tracking.store import Store, open_store
@@ -42,8 +42,9 @@ def run_app(app: Callable[[], None]) -> int:
     launches: list[Launch] = []
     with ExitStack() as during:
         Preflight.listeners[:] = [launches.append, lambda new: during.enter_context(_launched(new))]
-        # Preflight has composed every job, and Hydra would take as long to do it again.
-        during.enter_context(patch.object(BasicSweeper, "validate_batch_is_legal"))
+        # Preflight has checked every job, and Hydra would take far longer to do it again.
+        # Patched on the base class, because Hydra's search for plug-ins makes BasicSweeper anew.
+        during.enter_context(patch.object(Sweeper, "validate_batch_is_legal"))
         app()
     return _finish(launches[0]) if launches else 0
 
@@ -55,7 +56,7 @@ def _launched(launch: Launch) -> Iterator[None]:
     with ExitStack() as during:
         during.callback(shutil.rmtree, launch.scratch, ignore_errors=True)
         if launch.launcher in (LOCAL, SLURM):
-            during.enter_context(submitted.recording(jobs))
+            during.enter_context(workers.recording(jobs))
             during.enter_context(_watched(launch.sweep))
         try:
             try:
@@ -70,7 +71,7 @@ def _launched(launch: Launch) -> Iterator[None]:
                     job.wait()
         except BaseException:
             with uninterrupted():
-                submitted.stop(launch.launcher, jobs)
+                workers.stop(launch.launcher, jobs)
                 _tidy_up(launch)
             raise
 

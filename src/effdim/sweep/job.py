@@ -20,11 +20,9 @@ from effdim.messages.wording import size_text
 from effdim.runs.ledger import Outcome, read_sweep
 from effdim.settings import Settings
 from effdim.storage.signals import unwind_on_sigterm
-from effdim.sweep.launch import received
+from effdim.sweep.configs import scrub, settings_of
 from effdim.sweep.mistakes import explain
-from effdim.sweep.schema import settings_of
-from effdim.sweep.secrets import scrub
-from effdim.sweep.workers import JOBLIB, SERIAL, launcher_of, working
+from effdim.sweep.workers import JOBLIB, SERIAL, launcher_of, received, working
 from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
@@ -38,8 +36,8 @@ def run_job(config: DictConfig) -> None:
     unwind_on_sigterm()
     hydra = HydraConfig.get()
     multirun = hydra.mode == RunMode.MULTIRUN
-    handover = received(hydra)
-    sweep = read_sweep(Path(handover.sweep_folder))
+    info = received(hydra)
+    sweep = read_sweep(Path(info.sweep_folder))
     folder, number = Path(hydra.runtime.output_dir), int(hydra.job.num) if multirun else 0
     launcher = launcher_of(hydra) if multirun else SERIAL
     outcome = Outcome(
@@ -56,9 +54,7 @@ def run_job(config: DictConfig) -> None:
         scrub(folder.glob(f"{hydra.output_subdir}/*.yaml"))
         if mistake := mistake_in(settings.dataset):
             raise EffdimError(mistake)
-        with working(
-            launcher, hydra.launcher, handover, len(sweep.names), settings.device
-        ) as device:
+        with working(launcher, hydra.launcher, info, len(sweep.names), settings.device) as device:
             if settings.model.device_map is None:
                 settings = replace(settings, device=device)
             result = _measure(settings, folder, live=serial)

@@ -19,10 +19,10 @@ from effdim.messages.credentials import redact
 from effdim.runs.labels import run_names
 from effdim.runs.ledger import Sweep
 from effdim.settings import Settings, TrackingSettings
-from effdim.sweep.expansion import job_overrides, job_settings, raw_list
-from effdim.sweep.launch import Handover
+from effdim.sweep.configs import job_settings, raw_list
+from effdim.sweep.expansion import job_overrides
 from effdim.sweep.mistakes import Refused, explain
-from effdim.sweep.workers import LOCAL, SERIAL, launcher_of, lift_time_limit
+from effdim.sweep.workers import LOCAL, SERIAL, Handover, launcher_of, lift_time_limit
 from effdim.tracking.health import Unreachable
 from effdim.tracking.store import open_store
 

@@ -1,26 +1,58 @@
-"""Sharing one machine between a launcher's workers."""
+"""A launcher's workers: what they are told, how they share a machine, and how they are stopped."""
 
+import json
 import os
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
-from omegaconf import DictConfig, read_write
+from hydra.conf import HydraConf
+from omegaconf import DictConfig, open_dict, read_write
 
 from effdim.errors import EffdimError
 from effdim.storage.locks import locked
-from effdim.sweep.launch import Handover
+from effdim.storage.signals import uninterrupted
 
 SERIAL, JOBLIB, LOCAL, SLURM = "BasicLauncher", "JoblibLauncher", "LocalLauncher", "SlurmLauncher"
 MAX_LOCAL_WORKERS = 8
 _YEAR_MINUTES = 525_600
 _places = ExitStack()  # never closed: a place is held for the life of the process
+_VARIABLE = "EFFDIM_HANDOVER"
+
+
+@dataclass(frozen=True)
+class Handover:
+    sweep_folder: str  # a job's own hydra.sweep.dir may resolve to another
+    scratch: str  # a folder on the command's machine
+    process: int
+    visible_gpus: str | None  # the command's CUDA_VISIBLE_DEVICES
+
+    def pass_on(self, config: DictConfig, multirun: bool) -> None:
+        value = "x" + json.dumps(asdict(self)).encode().hex()  # nothing that Hydra would read
+        with read_write(config.hydra):
+            if multirun:  # each job's config is composed anew, from the overrides
+                config.hydra.overrides.hydra.append(f"++hydra.job.env_set.{_VARIABLE}={value}")
+            else:
+                with open_dict(config.hydra.job.env_set):
+                    config.hydra.job.env_set[_VARIABLE] = value
+
+
+def received(hydra: HydraConf) -> Handover:
+    if (value := hydra.job.env_set.get(_VARIABLE)) is None:
+        raise EffdimError(
+            f"The config {hydra.job.config_name} does not build on effdim's own. "
+            "Begin it with this line:\ndefaults: [config, _self_]"
+        )
+    return Handover(**json.loads(bytes.fromhex(value[1:])))
 
 
 def launcher_of(hydra: Any) -> str:
@@ -116,3 +148,34 @@ def _time_limit(minutes: int | None) -> Iterator[None]:
         yield
     finally:
         signal.alarm(0)
+
+
+@contextmanager
+def recording(jobs: list[Any]) -> Iterator[None]:
+    from submitit import AutoExecutor
+
+    submit = AutoExecutor.map_array
+
+    def recorded(*args: Any) -> list[Any]:
+        with uninterrupted():  # or a job could be submitted and not be known
+            jobs.extend(submitted := submit(*args))
+        return submitted
+
+    with patch.object(AutoExecutor, "map_array", recorded):
+        yield
+
+
+def stop(launcher: str, jobs: list[Any]) -> None:
+    """joblib stops its own workers. submitit's would run on."""
+    if launcher == LOCAL:
+        # They ignore SIGTERM. Files are written atomically, so a kill loses nothing finished.
+        for job in jobs:
+            with suppress(psutil.NoSuchProcess):
+                controller = psutil.Process(int(job.job_id))
+                is_ours = controller.ppid() == psutil.Process().pid
+                for each in [*controller.children(recursive=True), controller] if is_ours else []:
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
+    elif launcher == SLURM and jobs:
+        arrays = sorted({str(job.job_id).partition("_")[0] for job in jobs})
+        subprocess.run(["scancel", *arrays], check=False, capture_output=True)

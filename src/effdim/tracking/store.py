@@ -1,11 +1,14 @@
 """Opening an MLflow store, safely beside other processes."""
 
 import logging
+import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from effdim.messages.credentials import redact
 from effdim.settings import TrackingSettings
@@ -13,7 +16,6 @@ from effdim.storage.locks import locked
 from effdim.storage.version import FORMAT_VERSION
 from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.health import StoreError, check_reachable, patiently, set_defaults, translated
-from effdim.tracking.moves import artifact_folder, follow_move, has_moved
 
 FORMAT_TAG = "effdim.format_version"
 RUNS_PER_PAGE = 100  # each comes with hundreds of metrics
@@ -102,3 +104,35 @@ def _exclusive(uri: str) -> AbstractContextManager[Any]:
     """Processes that set up or write one SQLite file together fail, so they take turns."""
     database = sqlite_file(uri)
     return locked(Path(f"{database}.lock")) if database else nullcontext()
+
+
+def artifact_folder(database: Path) -> Path:
+    return database.with_name("mlartifacts")
+
+
+def has_moved(location: str, database: Path) -> bool:
+    """Whether an experiment's artifacts are now beside the database, and not where it says."""
+    here = artifact_folder(database)
+    if not location.startswith("file:") or not location.endswith(f"/{here.name}"):
+        return False  # made through a server, which keeps the artifacts itself
+    there = Path(url2pathname(urlsplit(location).path))
+    if not there.is_dir():
+        return there.resolve() != here.resolve()
+    # Both places may hold artifacts: after a copy the same runs', and else someone else's.
+    runs = [each.name for each in there.iterdir()]
+    is_copy = here.is_dir() and (not runs or any((here / run).exists() for run in runs))
+    return is_copy and not here.samefile(there)
+
+
+def follow_move(database: Path, experiment_id: str, old: str) -> None:
+    """MLflow has no call for this, so it is done in its tables."""
+    values = {"old": old, "new": artifact_folder(database).as_uri(), "number": int(experiment_id)}
+    with closing(sqlite3.connect(database, timeout=60)) as db, db:
+        db.execute(
+            "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :number", values
+        )
+        db.execute(
+            "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "
+            "WHERE experiment_id = :number AND substr(artifact_uri, 1, length(:old)) = :old",
+            values,
+        )
