@@ -16,8 +16,9 @@ from servers import http_server, reply
 
 import effdim
 from effdim.console.ending import explain
+from effdim.runs.ledger import find_jobs
 from effdim.sweep import workers
-from effdim.sweep.workers import Handover
+from effdim.sweep.workers import LaunchInfo
 from effdim.tracking import health
 from effdim.tracking.addresses import directions
 
@@ -69,6 +70,46 @@ def test_lost_bookkeeping_loses_no_run_and_invents_no_failure(command, tmp_path,
         (folder / name).write_bytes(content or b"")
     code, output = command("report", "s", "--output", "r")
     assert code == 0 and "Compared 2 runs:" in output
+
+
+@pytest.mark.parametrize("subdir", ["${hydra.job.num}", "seed_${seed}", "${seed}"])
+@pytest.mark.parametrize("lost", [".jobs", ".jobs/0.json"])
+def test_lost_outcomes_give_no_run_to_another_job_or_sweep(sweep, subdir, lost):
+    sweep("seed=7,8,9", f"hydra.sweep.subdir={subdir}", OFF)
+    for record in Path("s").glob("*/run.json"):  # as if that had been a while ago
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"created": "2020"}))
+    sweep("seed=20,10", f"hydra.sweep.subdir={subdir}", OFF)
+    if lost == ".jobs":
+        shutil.rmtree("s/.jobs")
+    else:
+        Path("s", lost).write_text("")
+    jobs = find_jobs(Path("s"), lambda message: None)
+    assert [job.outcome.state for job in jobs] == ["finished"] * 2
+    names = {effdim.load(job.folder).settings.seed: job.outcome.name for job in jobs}
+    assert sorted(names) == [10, 20]
+    assert all(f"seed={seed}" in name for seed, name in names.items() if name)
+
+
+def test_a_job_without_an_outcome_has_finished_only_if_its_run_is_new(sweep):
+    sweep("seed=0,1", OFF)
+    for number in "01":
+        Path(f"s/.jobs/{number}.json").unlink()
+    record = Path("s/1/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"created": "2020"}))
+    jobs = find_jobs(Path("s"), lambda message: None)
+    assert [job.outcome.state for job in jobs] == ["finished", "unfinished"]
+
+
+def test_a_long_error_is_shown_whole(sweep):
+    cause = "A long explanation" + " and so on" * 60 + ", ending with the remedy."
+
+    def answer(handler):
+        body = json.dumps({"error_code": "INVALID_PARAMETER_VALUE", "message": cause})
+        reply(handler, body.encode(), 200 if handler.path == "/health" else 400)
+
+    with http_server(answer) as uri:
+        code, output = sweep(f"tracking.uri={uri}")
+    assert code == 1 and cause in output
 
 
 def test_a_damaged_run_stops_no_other_upload(sweep, command, logged, tmp_path):
@@ -260,10 +301,8 @@ def test_a_local_worker_sees_the_commands_usable_gpus(
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("torch.cuda.is_available", lambda: usable)
-    options, handover = (
-        SimpleNamespace(gpus_per_node=None, timeout_min=5),
-        Handover("", str(tmp_path), os.getpid(), visible),
-    )
-    with workers.working(workers.LOCAL, options, handover, 2, "auto") as found:
+    options = SimpleNamespace(gpus_per_node=None, timeout_min=5)
+    info = LaunchInfo("", str(tmp_path), os.getpid(), visible)
+    with workers.working(workers.LOCAL, options, info, 2, "auto") as found:
         assert (found, os.environ.get("CUDA_VISIBLE_DEVICES")) == (device, visible)
         assert 290 < signal.alarm(300) <= 300  # its time starts with its place

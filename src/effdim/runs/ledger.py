@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -53,62 +53,64 @@ class Sweep:
     created: str = ""  # as a run's record has it
 
     def start(self) -> None:
-        if (plan := self.folder / PLAN_FILE).exists() and _is_anothers(plan):
+        plan = self.folder / PLAN_FILE
+        if _is_anothers(plan):
             raise EffdimError(f"{plan} was not written by effdim. Move it, or use another folder.")
         self.created = datetime.now(UTC).isoformat(timespec="seconds")
-        write_json(self.folder / PLAN_FILE, {k: v for k, v in vars(self).items() if k != "folder"})
+        write_json(plan, {key: value for key, value in vars(self).items() if key != "folder"})
         (self.folder / ".jobs").mkdir(exist_ok=True)
 
     def record(self, outcome: Outcome) -> None:
         write_json(self._outcome_file(outcome.number), asdict(outcome))
 
     def outcome(self, number: int) -> Outcome:
+        recorded = self._read(number)
+        if recorded and recorded.sweep == self.id:  # a folder that is used again holds older ones
+            return recorded
         cause = "It did not finish: it was stopped, killed or never started."
-        return self._recorded(number) or Outcome(self.id, number, self.names[number], cause=cause)
+        return Outcome(self.id, number, self.names[number], cause=cause)
 
     def jobs(self) -> list[Job]:
-        """Where an outcome is lost, a run that lies in its place speaks for the job."""
-        outcomes = [self.outcome(number) for number in range(len(self.names))]
-        lost = [each for each in outcomes if self._is_lost(each.number)]
-        runs = set(self._runs_since_start()) - {each.folder for each in outcomes} if lost else set()
-        renamed = sorted(each for each in runs if not each.isdigit())  # by hydra.sweep.subdir
-        for outcome in lost:
-            if str(outcome.number) in runs or renamed:
-                outcome.folder = (
-                    str(outcome.number) if str(outcome.number) in runs else renamed.pop(0)
-                )
-                outcome.state, outcome.cause = "finished", ""
-            else:
-                outcome.cause = "It left no run, and the record of why is missing."
-        return [Job(self, x, Path(os.path.normpath(self.folder / x.folder))) for x in outcomes]
+        """A job with no outcome has finished if its own folder holds a run that is new enough."""
+        jobs = []
+        for number in range(len(self.names)):
+            outcome = self.outcome(number)
+            own_folder = str(number) if self.multirun else "."
+            # The first release's plans have no date to tell an earlier sweep's run by.
+            can_tell = bool(self.created) or self.is_lost(number)
+            if outcome.state == "unfinished" and can_tell and self._has_new_run(own_folder):
+                outcome = replace(outcome, state="finished", folder=own_folder, cause="")
+            folder = Path(os.path.normpath(self.folder / outcome.folder))
+            jobs.append(Job(self, outcome, folder))
+        return jobs
+
+    def is_lost(self, number: int) -> bool:
+        """Whether a job's outcome is damaged, or gone with all the others."""
+        path = self._outcome_file(number)
+        if path.exists():
+            return self._read(number) is None
+        return not path.parent.exists()
 
     def is_left_over(self, run: Path) -> bool:
         """Whether a run that is none of this sweep's jobs is an earlier sweep's in its folder."""
         if not (self.multirun and run.is_relative_to(self.folder)):
             return False
         is_numbered = run.parent == self.folder and run.name.isdigit()
-        return is_numbered or ((run / ".hydra").is_dir() and _created(run) < self.created)
+        if is_numbered and not self.created:
+            return True
+        return (is_numbered or (run / ".hydra").is_dir()) and _created(run) < self.created
 
-    def _recorded(self, number: int) -> Outcome | None:
-        outcome = self._read(number)
-        # A folder that is used again holds older outcomes.
-        return outcome if outcome and outcome.sweep == self.id else None
+    def _has_new_run(self, folder: str) -> bool:
+        run = self.folder / folder
+        return (run / "run.json").exists() and _created(run) >= self.created
 
     def _read(self, number: int) -> Outcome | None:
-        with suppress(*_DAMAGE):
+        try:
             outcome = Outcome(**json.loads(self._outcome_file(number).read_bytes()))
-            is_sound = isinstance(outcome.folder, str) and isinstance(outcome.cause, str)
-            return outcome if is_sound and outcome.number == number else None
-        return None
-
-    def _is_lost(self, number: int) -> bool:
-        path = self._outcome_file(number)
-        return not path.parent.exists() or (path.exists() and not self._read(number))
-
-    def _runs_since_start(self) -> list[str]:
-        found = self.folder.glob("*/**/run.json" if self.multirun else "run.json")
-        runs = [each.parent for each in found if _created(each.parent) >= self.created]
-        return [os.path.relpath(each, self.folder) for each in runs]
+        except _DAMAGE:
+            return None
+        is_sound = isinstance(outcome.folder, str) and isinstance(outcome.cause, str)
+        return outcome if is_sound and outcome.number == number else None
 
     def _outcome_file(self, number: int) -> Path:
         return self.folder / ".jobs" / f"{number}.json"
@@ -130,15 +132,16 @@ def read_sweep(folder: Path) -> Sweep:
 
 def find_jobs(folder: Path, warn: Warn) -> list[Job]:
     """Every job at or below a folder, and every run there that belongs to no sweep."""
-    folder, sweeps = Path(os.path.normpath(folder.expanduser())), []
+    folder = Path(os.path.normpath(folder.expanduser()))
     if not folder.is_dir():
         raise EffdimError(f"{folder} is not a folder. Name the folder of a run or a sweep.")
+    sweeps = []
     for plan in sorted(folder.rglob(PLAN_FILE)):
         try:
             sweeps.append(read_sweep(plan.parent))
         except DamagedPlan as error:
             warn(f"{error} Its runs are read without it.")
-    jobs = [job for sweep in sweeps for job in sweep.jobs()]
+    jobs = [job for sweep in sweeps for job in _known_jobs(sweep, warn)]
     left_over = []
     known = {job.folder for job in jobs if job.outcome.folder}
     for run in sorted((each.parent for each in folder.rglob("run.json")), key=natural_order):
@@ -158,6 +161,22 @@ def find_jobs(folder: Path, warn: Warn) -> list[Job]:
     return jobs
 
 
+def _known_jobs(sweep: Sweep, warn: Warn) -> list[Job]:
+    """Without those whose outcome is lost: they may have failed, or have a run of another name."""
+    known = [
+        job
+        for job in sweep.jobs()
+        if job.outcome.state != "unfinished" or not sweep.is_lost(job.outcome.number)
+    ]
+    lost = len(sweep.names) - len(known)
+    if lost:
+        warn(
+            f"{sweep.folder} has lost its record of how {counted(lost, 'job')} ended. "
+            "Any run that is there is read without it."
+        )
+    return known
+
+
 def _created(run: Path) -> str:
     with suppress(*_DAMAGE):
         return str(json.loads((run / "run.json").read_bytes())["created"])
@@ -167,4 +186,4 @@ def _created(run: Path) -> str:
 def _is_anothers(plan: Path) -> bool:
     with suppress(*_DAMAGE):
         return "format_version" not in json.loads(plan.read_bytes())
-    return False  # a damaged one is worth nothing
+    return False  # there is none, or a damaged one, which is worth nothing
