@@ -17,13 +17,13 @@ def job_overrides(config: DictConfig) -> list[list[str]]:
     hydra = config.hydra
     if not hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise EffdimError("effdim's jobs have no score to optimise. Use hydra/sweeper=basic.")
+    swept = hydra.sweeper.params or {}  # by a preset
     with read_write(hydra):
-        hydra.overrides.task = list(map(_with_folders, raw_list(hydra.overrides.task)))
-        if pattern := (hydra.sweeper.params or {}).get("model.id"):
-            hydra.sweeper.params["model.id"] = _with_folders(f"model.id={pattern}").partition("=")[
-                2
-            ]
-    words = [f"{key}={values}" for key, values in (hydra.sweeper.params or {}).items()]
+        hydra.overrides.task = [_with_folders(word) for word in raw_list(hydra.overrides.task)]
+        if swept.get("model.id"):
+            word = _with_folders(f"model.id={swept['model.id']}")
+            swept["model.id"] = word.removeprefix("model.id=")
+    words = [f"{key}={values}" for key, values in swept.items()]
     parsed = override_parser().parse_overrides([*words, *raw_list(hydra.overrides.task)])
     jobs = BasicSweeper.split_arguments(parsed, max_batch_size=None)[0]
     if not jobs:
@@ -35,19 +35,20 @@ def _with_folders(word: str) -> str:
     override = override_parser().parse_override(word)
     if override.key_or_group != "model.id" or "*" not in word:
         return word
-    folders = []
-    for pattern in _values(override):
-        is_glob = "*" in pattern and not os.path.exists(pattern)
-        matches = (
-            filter(os.path.isdir, glob.glob(os.path.expanduser(pattern))) if is_glob else [pattern]
-        )
-        if not (found := sorted(matches, key=natural_order)):
-            raise EffdimError(
-                f"model.id={pattern} matches no folder (looked from {os.getcwd()}).\n"
-                "For the Trainer's checkpoints: effdim -m 'model.id=OUTPUT_DIR/checkpoint-*'"
-            )
-        folders += found
+    folders = [folder for pattern in _values(override) for folder in _matches(pattern)]
     return "model.id=" + ",".join(QuotedString(x, Quote.double).with_quotes() for x in folders)
+
+
+def _matches(pattern: str) -> list[str]:
+    if "*" not in pattern or os.path.exists(pattern):
+        return [pattern]
+    folders = [each for each in glob.glob(os.path.expanduser(pattern)) if os.path.isdir(each)]
+    if not folders:
+        raise EffdimError(
+            f"model.id={pattern} matches no folder (looked from {os.getcwd()}).\n"
+            "For the Trainer's checkpoints: effdim -m 'model.id=OUTPUT_DIR/checkpoint-*'"
+        )
+    return sorted(folders, key=natural_order)
 
 
 def _values(override: Override) -> list[str]:

@@ -83,15 +83,15 @@ def _missing_option(error: MissingConfigException) -> str:
 
 def _bad_override(error: BaseException) -> str:
     message = str(error)
-    if found := re.search(r"Ambiguous value for argument '(.*?)=(.*)'", message):
+    found = re.search(r"Ambiguous value for argument '(.*?)=(.*)'", message)
+    if found:
         return (
             f"A comma in {found[1]} starts a sweep: add -m to run one.\n"
             f"If the comma is part of the value, write {quoted(found[1], found[2])}"
         )
     cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
-    key = getattr(cause, "full_key", None)
-    if found := re.search(r"Could not override '(.*?)'", message):
-        key = found[1]
+    refused = re.search(r"Could not override '(.*?)'", message)
+    key = refused[1] if refused else getattr(cause, "full_key", None)
     keys = list(Settings().flat())
     known = {*keys, *(each.partition(".")[0] for each in keys)}
     if key and key.partition("[")[0] not in known and not key.startswith("hydra"):

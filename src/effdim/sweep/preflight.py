@@ -3,11 +3,12 @@
 import os
 import uuid
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
@@ -22,11 +23,12 @@ from effdim.settings import Settings, TrackingSettings
 from effdim.sweep.configs import job_settings, raw_list
 from effdim.sweep.expansion import job_overrides
 from effdim.sweep.mistakes import Refused, explain
-from effdim.sweep.workers import LOCAL, SERIAL, Handover, launcher_of, lift_time_limit
+from effdim.sweep.workers import LOCAL, SERIAL, LaunchInfo, launcher_of, lift_time_limit
 from effdim.tracking.health import Unreachable
 from effdim.tracking.store import open_store
 
 MANY_JOBS = 12  # from here on, checking them takes a moment
+T = TypeVar("T")
 
 
 @dataclass
@@ -66,14 +68,13 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
         say(f"Checking {len(overrides):,} jobs")
     jobs = job_settings(config, overrides)
     _check_inputs(jobs)
-    if repeats := len(jobs) - len({repr(job) for job in jobs}):
+    repeats = len(jobs) - len(_distinct(jobs))
+    if repeats:
         say(
             f"{repeats} of the {len(jobs)} jobs repeat another: an override hides a swept value.",
             "warning",
         )
-    stores = list(
-        {repr(job.tracking): job.tracking for job in jobs if job.tracking.enabled}.values()
-    )
+    stores = _distinct(job.tracking for job in jobs if job.tracking.enabled)
     for tracking in stores:
         try:
             open_store(tracking)
@@ -88,12 +89,21 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
         overrides=[[redact(word) for word in each] for each in overrides],
     )
     sweep.start()
-    launcher, scratch = launcher_of(hydra) if multirun else SERIAL, mkdtemp(prefix="effdim-")
+    launcher = launcher_of(hydra) if multirun else SERIAL
     if launcher == LOCAL:
         lift_time_limit(hydra)
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    Handover(str(sweep.folder), scratch, os.getpid(), gpus).pass_on(config, multirun)
-    return Launch(sweep, stores, launcher, scratch)
+    info = LaunchInfo(
+        sweep_folder=str(sweep.folder),
+        scratch=mkdtemp(prefix="effdim-"),
+        process=os.getpid(),
+        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+    )
+    info.pass_on(config, multirun)
+    return Launch(sweep, stores, launcher, info.scratch)
+
+
+def _distinct(settings: Iterable[T]) -> list[T]:
+    return list({repr(each): each for each in settings}.values())
 
 
 def _check_inputs(jobs: list[Settings]) -> None:
@@ -102,8 +112,8 @@ def _check_inputs(jobs: list[Settings]) -> None:
 
         extra_metrics(job)
     # A mistake in only some of the texts fails their jobs alone.
-    datasets = {repr(job.dataset): job.dataset for job in jobs}
-    if all(mistakes := [mistake_in(dataset) for dataset in datasets.values()]):
+    mistakes = [mistake_in(dataset) for dataset in _distinct(job.dataset for job in jobs)]
+    if all(mistakes):
         raise EffdimError(mistakes[0])
     if len(jobs) > 1:
         _check_against_models(jobs)

@@ -22,15 +22,20 @@ from effdim.errors import EffdimError
 from effdim.storage.locks import locked
 from effdim.storage.signals import uninterrupted
 
-SERIAL, JOBLIB, LOCAL, SLURM = "BasicLauncher", "JoblibLauncher", "LocalLauncher", "SlurmLauncher"
+SERIAL = "BasicLauncher"
+JOBLIB = "JoblibLauncher"
+LOCAL = "LocalLauncher"  # submitit_local
+SLURM = "SlurmLauncher"
 MAX_LOCAL_WORKERS = 8
 _YEAR_MINUTES = 525_600
 _places = ExitStack()  # never closed: a place is held for the life of the process
-_VARIABLE = "EFFDIM_HANDOVER"
+_VARIABLE = "EFFDIM_LAUNCH_INFO"
 
 
 @dataclass(frozen=True)
-class Handover:
+class LaunchInfo:
+    """What the command tells its jobs, in whatever process or on whatever node they run."""
+
     sweep_folder: str  # a job's own hydra.sweep.dir may resolve to another
     scratch: str  # a folder on the command's machine
     process: int
@@ -46,13 +51,14 @@ class Handover:
                     config.hydra.job.env_set[_VARIABLE] = value
 
 
-def received(hydra: HydraConf) -> Handover:
-    if (value := hydra.job.env_set.get(_VARIABLE)) is None:
+def received(hydra: HydraConf) -> LaunchInfo:
+    value = hydra.job.env_set.get(_VARIABLE)
+    if value is None:
         raise EffdimError(
             f"The config {hydra.job.config_name} does not build on effdim's own. "
             "Begin it with this line:\ndefaults: [config, _self_]"
         )
-    return Handover(**json.loads(bytes.fromhex(value[1:])))
+    return LaunchInfo(**json.loads(bytes.fromhex(value[1:])))
 
 
 def launcher_of(hydra: Any) -> str:
@@ -66,34 +72,37 @@ def lift_time_limit(hydra: DictConfig) -> None:
 
 
 @contextmanager
-def working(
-    launcher: str, options: Any, handover: Handover, jobs: int, device: str
-) -> Iterator[str]:
+def working(launcher: str, options: Any, info: LaunchInfo, jobs: int, device: str) -> Iterator[str]:
     """Waits for a place on the machine, and yields the device that this worker should use."""
     if launcher not in (JOBLIB, LOCAL):
         yield device
         return
-    if os.getpid() != handover.process:
-        _end_with(handover.process)
+    if os.getpid() != info.process:
+        _end_with(info.process)
     # joblib limits its workers and their threads. submitit starts every job at once, so each
     # waits here, before it has imported anything large.
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = _cores()
     places = jobs if launcher == JOBLIB else min(jobs, cores, MAX_LOCAL_WORKERS)
-    place = _place(Path(handover.scratch), places)
+    place = _place(Path(info.scratch), places)
     if launcher == LOCAL:
         os.environ.setdefault("OMP_NUM_THREADS", str(cores // places))
-        _show_gpus(handover.visible_gpus, options.gpus_per_node)
+        _show_gpus(info.visible_gpus, options.gpus_per_node)
     with _time_limit(options.timeout_min if launcher == LOCAL else None):
         import torch
 
         # device_count also counts GPUs whose driver torch cannot use.
-        yield spread(device, place, torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        yield spread(device, place, gpus)
 
 
 def spread(device: str, place: int, gpus: int) -> str:
     return f"cuda:{place % gpus}" if gpus and device in ("auto", "cuda") else device
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # a container or a cluster may allow only some
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _show_gpus(visible: str | None, asked: int | None) -> None:
@@ -152,13 +161,15 @@ def _time_limit(minutes: int | None) -> Iterator[None]:
 
 @contextmanager
 def recording(jobs: list[Any]) -> Iterator[None]:
+    """Collects the jobs that are given to submitit. Hydra's launcher keeps them to itself."""
     from submitit import AutoExecutor
 
     submit = AutoExecutor.map_array
 
     def recorded(*args: Any) -> list[Any]:
         with uninterrupted():  # or a job could be submitted and not be known
-            jobs.extend(submitted := submit(*args))
+            submitted = submit(*args)
+            jobs.extend(submitted)
         return submitted
 
     with patch.object(AutoExecutor, "map_array", recorded):
@@ -171,11 +182,15 @@ def stop(launcher: str, jobs: list[Any]) -> None:
         # They ignore SIGTERM. Files are written atomically, so a kill loses nothing finished.
         for job in jobs:
             with suppress(psutil.NoSuchProcess):
-                controller = psutil.Process(int(job.job_id))
-                is_ours = controller.ppid() == psutil.Process().pid
-                for each in [*controller.children(recursive=True), controller] if is_ours else []:
-                    with suppress(psutil.NoSuchProcess):
-                        each.kill()
+                _kill_with_children(psutil.Process(int(job.job_id)))
     elif launcher == SLURM and jobs:
         arrays = sorted({str(job.job_id).partition("_")[0] for job in jobs})
         subprocess.run(["scancel", *arrays], check=False, capture_output=True)
+
+
+def _kill_with_children(controller: psutil.Process) -> None:
+    if controller.ppid() != os.getpid():
+        return  # it has ended, and another process has its number
+    for process in [*controller.children(recursive=True), controller]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
