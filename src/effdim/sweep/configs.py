@@ -4,7 +4,7 @@ import copy
 import os
 import shlex
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +13,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, OverrideType
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from effdim.errors import EffdimError
@@ -23,6 +24,8 @@ from effdim.storage.atomic import write_text
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries its own copy. An editable install uses the repository's.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+# Their built-in options set only keys of their own.
+_SEPARATE_GROUPS = ("model", "dataset", "control")
 
 
 def register_schema() -> None:
@@ -30,47 +33,42 @@ def register_schema() -> None:
 
 
 def settings_of(config: DictConfig) -> Settings:
-    # Merged afresh, so that a key added with `+` is refused instead of ignored.
-    # Resolved only once, by `to_object`, so that an escaped \${…} stays as it is.
-    merged = OmegaConf.merge(Settings, OmegaConf.to_container(config, resolve=False))
-    OmegaConf.copy_cache(config, merged)
-    return cast(Settings, OmegaConf.to_object(merged))
+    return cast(Settings, OmegaConf.to_object(_typed(config)))
 
 
 def job_settings(master: DictConfig, jobs: list[list[str]]) -> list[Settings]:
-    """Checked. Composing is slow, so it is done once for each choice of groups."""
-    hydra, parser = master.hydra, override_parser()
+    """Each job's settings, checked. Hydra would take a sixth of a second to compose each job."""
+    hydra = master.hydra
     loader = GlobalHydra.instance().config_loader()
-    parse = cache(parser.parse_override)
+    parse = cache(override_parser().parse_override)
+    options_of = cache(loader.get_group_options)
+    composed = cache(partial(_composed, hydra))
+    separate = _SEPARATE_GROUPS if _is_built_in(hydra.runtime) else ()
+
+    def groups_among(words: list[str]) -> list[str]:
+        return [word for word in words if options_of(parse(word).key_or_group)]
+
+    # A separate group's option is composed once, beside the first job's other options.
+    first = {word.partition("=")[0]: word for word in groups_among(jobs[0])}
+    usual = {group: first[group] for group in separate if group in first}
 
     @cache
-    def is_group(word: str) -> bool:
-        return bool(loader.get_group_options(parse(word).key_or_group))
-
-    @cache
-    def composed(groups: tuple[str, ...]) -> DictConfig:
-        job = compose(hydra.job.config_name, [*raw_list(hydra.overrides.hydra), *groups], True)
-        preset = job.hydra.runtime.choices.get("preset")
-        if preset != hydra.runtime.choices.get("preset") and job.hydra.sweeper.get("params"):
-            raise EffdimError(
-                f"preset={preset} is a sweep itself, which a sweep over "
-                "presets would drop. Run it with a command of its own."
-            )
-        _check_shadowing(job.hydra.runtime)
-        return OmegaConf.masked_copy(job, [str(key) for key in job if key != "hydra"])
+    def assembled(*groups: str) -> DictConfig:
+        base = [usual.get(word.partition("=")[0], word) for word in groups]
+        config = copy.deepcopy(composed(*base))
+        for position, word in enumerate(groups):
+            if word != base[position]:
+                group = word.partition("=")[0]
+                config[group] = composed(*base[:position], word, *base[position + 1 :])[group]
+        return config
 
     found = []
     for words in jobs:
-        job = copy.deepcopy(composed(tuple(filter(is_group, words))))
-        OmegaConf.set_struct(job, True)
-        ConfigLoaderImpl._apply_overrides_to_config(
-            [parse(x) for x in words if not is_group(x)], job
-        )
-        found.append(settings := settings_of(job))
-        settings.check()
-        if "*" in settings.model.id and not os.path.exists(settings.model.id):
-            pattern = shlex.quote(f"model.id={settings.model.id}")
-            raise EffdimError(f"A glob of models is a sweep. Run: effdim -m {pattern}")
+        groups = groups_among(words)
+        values = [parse(word) for word in words if word not in groups]
+        settings = _overridden(assembled(*groups), values)
+        _check(settings)
+        found.append(settings)
     return found
 
 
@@ -81,6 +79,56 @@ def raw_list(words: ListConfig) -> list[str]:
 
 def override_parser() -> OverridesParser:
     return OverridesParser.create(GlobalHydra.instance().config_loader())
+
+
+def _typed(config: DictConfig) -> DictConfig:
+    # Merged afresh, so that a key added with `+` is refused instead of ignored.
+    # Not resolved, which must happen only once, so that an escaped \${…} stays as it is.
+    merged = OmegaConf.merge(Settings, OmegaConf.to_container(config, resolve=False))
+    OmegaConf.copy_cache(config, merged)
+    return cast(DictConfig, merged)
+
+
+def _composed(hydra: DictConfig, *groups: str) -> DictConfig:
+    overrides = [*raw_list(hydra.overrides.hydra), *groups]
+    job = compose(hydra.job.config_name, overrides, return_hydra_config=True)
+    preset = job.hydra.runtime.choices.get("preset")
+    if preset != hydra.runtime.choices.get("preset") and job.hydra.sweeper.get("params"):
+        raise EffdimError(
+            f"preset={preset} is a sweep itself, which a sweep over "
+            "presets would drop. Run it with a command of its own."
+        )
+    _check_shadowing(job.hydra.runtime)
+    typed = _typed(OmegaConf.masked_copy(job, [str(key) for key in job if key != "hydra"]))
+    OmegaConf.set_struct(typed, True)
+    return typed
+
+
+def _overridden(config: DictConfig, overrides: list[Override]) -> Settings:
+    only_replace = all(
+        each.type == OverrideType.CHANGE and not isinstance(each.value(), dict)
+        for each in overrides
+    )
+    if only_replace:
+        # No copy is needed, because the sweep's next job replaces the same keys.
+        ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
+        return cast(Settings, OmegaConf.to_object(config))
+    config = copy.deepcopy(config)
+    ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
+    return settings_of(config)
+
+
+def _check(settings: Settings) -> None:
+    settings.check()
+    if "*" in settings.model.id and not os.path.exists(settings.model.id):
+        pattern = shlex.quote(f"model.id={settings.model.id}")
+        raise EffdimError(f"A glob of models is a sweep. Run: effdim -m {pattern}")
+
+
+def _is_built_in(runtime: DictConfig) -> bool:
+    """Whether every config is Hydra's or ours. A user's may set any key from any group."""
+    sources = [each for each in runtime.config_sources if each.provider not in ("hydra", "schema")]
+    return [Path(each.path) for each in sources] == [CONF]
 
 
 def _check_shadowing(runtime: DictConfig) -> None:
@@ -115,5 +163,6 @@ def scrub(paths: Iterable[Path]) -> None:
     """For secrets that came from a config file, which Hydra copies as they are."""
     for path in paths:
         text = path.read_text("utf-8")
-        if (clean := redact(text)) != text:
+        clean = redact(text)
+        if clean != text:
             write_text(path, clean)
