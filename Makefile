@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 ARGS ?= -m model=gpt2,distilgpt2 threshold=0.95,0.99
 
-.PHONY: setup run test test-slow lint
+.PHONY: setup run test test-slow test-oldest lint
 
 setup: .venv/installed
 
@@ -21,6 +22,17 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest -n 2 --dist worksteal
+
+# Each "name>=version" in pyproject.toml becomes name==version. A name's first floor counts.
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '"[a-z_-]+>=[0-9.]+' \
+		| sed 's/"//; s/>=/==/' | sort -s -u -t= -k1,1 > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[test]"
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .
