@@ -13,7 +13,13 @@ from effdim.sweep.configs import CONF, register_schema
 from effdim.sweep.job import run_job
 from effdim.sweep.mistakes import explain
 
-SUBCOMMANDS = {"report": "effdim.report.__main__", "upload": "effdim.upload"}
+SUBCOMMANDS = {
+    "cache": "effdim.console.cache",
+    "compare": "effdim.console.compare",
+    "export": "effdim.console.export",
+    "report": "effdim.report.__main__",
+    "upload": "effdim.upload",
+}
 
 
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
