@@ -58,19 +58,18 @@ def _upload(folders: list[Path], uri: str | None, experiment: str | None) -> int
             done.setdefault((place, result.identity), state)
             sweeps[place, sweep.id if sweep else None] = sweep
 
-    reports = {}
     for (place, sweep_id), sweep in sweeps.items():
         close_abandoned(stores[place], sweep_id)
         if sweep and (sweep.folder / "report.html").exists():
-            reports[place] = log_report(stores[place], sweep)
+            log_report(stores[place], sweep)
     states = Counter(done.values())
     say(
         f"MLflow has {counted(len(done), 'run')} from there: {states['logged']} new, "
         f"{states['found']} as before, {states['restored']} with their files restored."
     )
     only_sweep = next(iter(sweeps))[1] if len(sweeps) == 1 else None
-    for place, store in stores.items():
-        say(publish_view(store, only_sweep, reports.get(place)))
+    for store in stores.values():
+        say(publish_view(store, only_sweep))
     return 1 if damaged else 0
 
 

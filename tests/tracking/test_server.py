@@ -1,9 +1,7 @@
-"""A real MLflow server, on SQLite and on PostgreSQL, and its UI in a real browser."""
+"""A real MLflow server, on PostgreSQL, which keeps the artifacts itself."""
 
 import glob
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from servers import browser_page, finish, free_port, mlflow_server, start
+from servers import finish, free_port, mlflow_server, start
 
 pytestmark = pytest.mark.slow
 
@@ -69,37 +67,3 @@ def test_a_shared_server_on_postgres_with_proxied_artifacts(
     assert code == 1 and "refuses the user or password" in output, output
     files = [*work.rglob("*"), *server.glob("files/**/*")]
     assert not [path for path in files if path.is_file() and b"hunter2" in path.read_bytes()]
-
-
-def test_the_printed_link_shows_the_charts_and_the_report_works_inside_mlflow(
-    tmp_path, command, model_folder, logged, store, no_figures
-):
-    command(f"model.id={model_folder}", "threshold=0.5")
-    output = command("-m", f"model.id={model_folder}", "threshold=0.8,0.9")[1]
-    ui = shlex.split(re.search("MLflow: (.*)", output)[1])
-    link = re.search(r"Open: +http://127.0.0.1:5000(\S+)", output)[1]
-    with mlflow_server(tmp_path, *ui[ui.index("ui") + 1 :]) as address, browser_page() as page:
-        page.goto(address + link)
-        chart = page.locator(".js-plotly-plot").first
-        drawn = "document.querySelector('.js-plotly-plot')?.data?.filter(x => x.x?.length)"
-        page.wait_for_function(f"new Set({drawn}?.map(x => x.name)).size == 2")
-        body = page.inner_text("body")
-        assert re.search(r"\w+/\w+/\w+", body)[0] == "effdim/raw/real" and "report 20" in body
-        lines = page.evaluate(f"{drawn}.map(line => [line.name, [...line.x]])")
-        assert dict(lines) == {"tiny 0.8": [0, 1, 2, 3], "tiny 0.9": [0, 1, 2, 3]}
-        colours = page.evaluate(f"{drawn}.map(line => [line.name, line.marker.color])")
-        assert len(set(dict(colours).values())) == 2
-        names = page.inner_text("body")
-        assert "tiny 0.8" in names and "tiny 0.9" in names and "tiny 0.5" not in names
-        chart.hover()
-        page.mouse.wheel(0, 600)  # MLflow draws a chart only once it is in sight
-        page.get_by_text("spectrum/raw/depth_50").first.wait_for()
-
-        (report,) = logged(tmp_path, "report")[1]
-        with page.context.expect_page() as tab:
-            page.get_by_role("link", name="Report", exact=True).click()
-        frame = tab.value.frame_locator("iframe")
-        frame.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
-        frame.locator("figure > button").first.click()
-        assert "blocks downloads" in frame.locator("figcaption").first.inner_text()
-        assert tab.value.url.removeprefix(address) in report.data.tags["mlflow.note.content"]

@@ -1,8 +1,8 @@
 import getpass
-import json
 import shutil
 import socket
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -31,9 +31,8 @@ def sweep(command, model_folder):
 
 
 def behind_link(client, output):
-    key = output.partition("viewStateShareKey=")[2].split()[0]
-    view = json.loads(client.get_experiment("1").tags[f"mlflow.sharedViewState.{key}"])
-    return [run for run in client.search_runs(["1"], view["searchFilter"]) if run.data.metrics]
+    condition = unquote(output.partition("searchFilter=")[2].split()[0])
+    return [run for run in client.search_runs(["1"], condition) if run.data.metrics]
 
 
 def test_a_sweep_is_logged_as_promised(sweep, logged, tmp_path):

@@ -132,9 +132,10 @@ def _finish(launch: Launch) -> int:
         say(f"Results: {sweep.folder}")
     for store in stores:
         try:
-            report = log_report(store, sweep) if sweep.multirun else None
+            if sweep.multirun:
+                log_report(store, sweep)
             if any(outcome.tracked for outcome in finished):
-                say(publish_view(store, sweep.id, report))
+                say(publish_view(store, sweep.id))
         except EffdimError as error:
             problems.append(str(error))
     if problems:

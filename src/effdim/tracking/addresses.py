@@ -41,12 +41,8 @@ def directions(uri: str, experiment_id: str, page: str) -> str:
         return f"Open:    {redact(uri).replace('***@', '').rstrip('/')}{page}"
     if uri.startswith((_SQLITE, *DATABASES)):
         beside = Path(sys.executable).with_name("mlflow")
-        words = [
-            str(beside) if beside.exists() else "mlflow",
-            "ui",
-            "--backend-store-uri",
-            redact(uri),
-        ]
+        program = str(beside) if beside.exists() else "mlflow"
+        words = [program, "ui", "--backend-store-uri", redact(uri)]
         start = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(words)}"
         return f"MLflow:  {start}\nOpen:    http://127.0.0.1:5000{page}"
     if uri.startswith("databricks"):

@@ -11,8 +11,8 @@ from effdim.runs.files import RECORD_FILE, read_info
 from effdim.runs.ledger import Job, Outcome
 from effdim.settings import TrackingSettings
 from effdim.tracking.health import Unreachable, translated
-from effdim.tracking.runs import CAUSE_TAG, IDENTITY_TAG, RUNS
-from effdim.tracking.store import FORMAT_TAG, Store, open_store
+from effdim.tracking.runs import CAUSE_TAG, IDENTITY_TAG
+from effdim.tracking.store import FORMAT_TAG, RUNS, Store, open_store
 
 THREADS = 6
 

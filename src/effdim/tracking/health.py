@@ -64,8 +64,10 @@ def patiently() -> AbstractContextManager[Any]:
 
 def check_reachable(uri: str) -> None:
     """One short try. After a failure, this process gives up on the store for a while."""
-    if uri in _down and time.monotonic() - _down[uri][0] < RETRY_AFTER_SECONDS:
-        raise Unreachable(_down[uri][1])
+    if uri in _down:
+        since, message = _down[uri]
+        if time.monotonic() - since < RETRY_AFTER_SECONDS:
+            raise Unreachable(message)
     if uri.startswith("http"):
         import requests
 
@@ -101,5 +103,6 @@ def translated(uri: str) -> Iterator[None]:
 
 
 def _given_up(uri: str, meaning: str) -> Unreachable:
-    _down[uri] = time.monotonic(), f"MLflow at {redact(uri)} {meaning}."
-    return Unreachable(_down[uri][1])
+    message = f"MLflow at {redact(uri)} {meaning}."
+    _down[uri] = (time.monotonic(), message)
+    return Unreachable(message)

@@ -21,15 +21,14 @@ from effdim.storage.ownership import OwnedFiles
 from effdim.storage.signals import uninterrupted
 from effdim.storage.version import FORMAT_VERSION, __version__
 from effdim.tracking.health import check_reachable, patiently
-from effdim.tracking.store import FORMAT_TAG, Store
+from effdim.tracking.store import FORMAT_TAG, KIND_TAG, Store
+from effdim.tracking.views import NOTE_TAG, as_note, first_charts
 
 if TYPE_CHECKING:
     from effdim.runs.data import RunData
 
-KIND_TAG = "effdim.kind"
 CAUSE_TAG = "effdim.cause"
 IDENTITY_TAG = "effdim.identity"
-RUNS = f"tags.`{KIND_TAG}` = 'run'"
 _PROCESS_TAG = "effdim.process"
 _LONGEST_UPLOAD_HOURS = 6
 _LARGE_BYTES = 10**7
@@ -43,71 +42,79 @@ def log_result(store: Store, result: "RunData", folder: Path, outcome: Outcome, 
     from effdim.runs.files import files_of_run
     from effdim.tracking.metric_keys import metric_points
 
-    record, colour = result.record, {"mlflow.runColor": distinct_colour(outcome.number)}
+    record = result.record
+    colour = {"mlflow.runColor": distinct_colour(outcome.number)}
     files = _places(folder, files_of_run(folder).names)
+    points = metric_points(result)
+    copies = first_charts(points)
     with store.writing():
         for run in list(store.search(f"tags.`{IDENTITY_TAG}` = '{result.identity}'")):
+            run_id = run.info.run_id
             if run.info.status == "RUNNING":
                 # Its process was killed. If it is alive after all, it will set its own status.
-                store.client.set_terminated(run.info.run_id, "KILLED")
+                store.client.set_terminated(run_id, "KILLED")
             elif run.info.status == "FINISHED" and reuse:
-                for key, value in (_membership(outcome.sweep, "run") | colour).items():
-                    store.client.set_tag(run.info.run_id, key, value)
-                return "restored" if _restore(store, run.info.run_id, files) else "found"
-        tags = colour | {
-            IDENTITY_TAG: result.identity,
-            "mlflow.note.content": "\n\n".join(map(_as_code, record.warnings + record.notes)),
-        }
+                # An earlier release did not log the copies.
+                missing = [point for point in copies if point[0] not in run.data.metrics]
+                _log_values(store, run_id, missing, tags=_membership(outcome.sweep, "run") | colour)
+                return "restored" if _restore(store, run_id, files) else "found"
+        note = as_note(record.warnings + record.notes, _MAX_VALUE)
+        tags = colour | {IDENTITY_TAG: result.identity, NOTE_TAG: note}
+        params = flat_settings(record.settings)
+        params |= {"model.commit": record.model.commit, "samples": record.text.samples}
         name = outcome.name or run_name(record.settings)
         with _new_run(store, name, "run", outcome.sweep, tags) as run_id:
-            extra = {"model.commit": record.model.commit, "samples": record.text.samples}
-            _log_values(
-                store, run_id, flat_settings(record.settings) | extra, metric_points(result)
-            )
+            _log_values(store, run_id, points + copies, params=params)
             _upload(store, run_id, files)
     return "logged"
 
 
 def log_failure(store: Store, settings: Settings, outcome: Outcome) -> None:
-    tags = {CAUSE_TAG: outcome.cause, "mlflow.note.content": _as_code(outcome.cause)}
-    with store.writing(), _new_run(store, outcome.name, "run", outcome.sweep, tags, "FAILED") as id:
-        _log_values(store, id, flat_settings(settings), [])
+    tags = {CAUSE_TAG: outcome.cause, NOTE_TAG: as_note([outcome.cause], _MAX_VALUE)}
+    with (
+        store.writing(),
+        _new_run(store, outcome.name, "run", outcome.sweep, tags, end="FAILED") as run_id,
+    ):
+        _log_values(store, run_id, [], params=flat_settings(settings))
 
 
-def log_report(store: Store, sweep: Sweep) -> str:
-    """Returns the id of the report's own run."""
+def log_report(store: Store, sweep: Sweep) -> None:
+    """The report is a run of its own."""
     names = OwnedFiles(sweep.folder, "report", ["report.html", "results.csv"]).names
     files = _places(sweep.folder, names)
     with store.writing():
         for run in store.search(f"tags.`sweep.{sweep.id}` = 'report' AND status = 'FINISHED'"):
             _restore(store, run.info.run_id, files)
-            return str(run.info.run_id)
+            return
         tags = {"mlflow.runColor": "#FFFFFF"}  # it has no line in any chart
         with _new_run(store, f"report {sweep.id}", "report", sweep.id, tags) as run_id:
             page = f"/#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
-            store.client.set_tag(run_id, "mlflow.note.content", f"[Open the report]({page})")
+            store.client.set_tag(run_id, NOTE_TAG, f"[Open the report]({page})")
             _upload(store, run_id, files)
-    return run_id
 
 
 def close_abandoned(store: Store, sweep_id: str | None) -> None:
     """Ends the runs and reports of processes that were killed while they were logging."""
     with store.writing():
         for run in list(store.search(f"tags.`{KIND_TAG}` LIKE '%' AND status = 'RUNNING'")):
-            tags, hours = run.data.tags, (time.time() - run.info.start_time / 1000) / 3600
-            is_here = tags.get("effdim.host") == socket.gethostname() and _PROCESS_TAG in tags
-            process = int(tags[_PROCESS_TAG]) if is_here else None
-            is_dead = process and (process == os.getpid() or not psutil.pid_exists(process))
-            if f"sweep.{sweep_id}" in tags or is_dead or hours > _LONGEST_UPLOAD_HOURS:
+            if f"sweep.{sweep_id}" in run.data.tags or _is_abandoned(run):
                 store.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _is_abandoned(run: Any) -> bool:
+    tags = run.data.tags
+    if tags.get("effdim.host") == socket.gethostname() and _PROCESS_TAG in tags:
+        process = int(tags[_PROCESS_TAG])
+        if process == os.getpid() or not psutil.pid_exists(process):
+            return True
+    hours = (time.time() - run.info.start_time / 1000) / 3600
+    return bool(hours > _LONGEST_UPLOAD_HOURS)
 
 
 def _places(folder: Path, names: set[str]) -> list[tuple[Path, str | None]]:
     """Each file, and the folder that it goes to among the artifacts."""
-    # run.json goes last, as in a run's folder.
-    present = sorted(
-        (x for x in names if (folder / x).is_file()), key=lambda x: (x == "run.json", x)
-    )
+    present = [name for name in sorted(names) if (folder / name).is_file()]
+    present.sort(key=lambda name: name == "run.json")  # last, as in a run's folder
     on_top = [(folder / name, None) for name in present if name in _ON_TOP]
     return [*on_top, *((folder / name, posixpath.dirname(name) or None) for name in present)]
 
@@ -143,9 +150,8 @@ def _new_run(
     tags = {key: value[:_MAX_VALUE] for key, value in tags.items() if value}
     # A run exists only while it is being written, and signals wait, so none is left RUNNING.
     with uninterrupted():
-        run_id = store.client.create_run(
-            store.experiment_id, tags=tags, run_name=name[:250]
-        ).info.run_id
+        run = store.client.create_run(store.experiment_id, tags=tags, run_name=name[:250])
+        run_id = run.info.run_id
         try:
             yield run_id
         except Exception as error:
@@ -158,25 +164,25 @@ def _new_run(
 
 
 def _log_values(
-    store: Store, run_id: str, params: dict[str, Any], points: list[tuple[str, float, int]]
+    store: Store,
+    run_id: str,
+    points: list[tuple[str, float, int]],
+    params: dict[str, Any] | None = None,
+    tags: dict[str, str] | None = None,
 ) -> None:
-    from mlflow.entities import Metric, Param
+    from mlflow.entities import Metric, Param, RunTag
 
     now = int(time.time() * 1000)
     store.client.log_batch(
         run_id,
         metrics=[Metric(key, value, now, step) for key, value, step in points],
-        params=[Param(key, as_text(value)[:_MAX_VALUE]) for key, value in params.items()],
+        params=[Param(key, as_text(value)[:_MAX_VALUE]) for key, value in (params or {}).items()],
+        tags=[RunTag(key, value) for key, value in (tags or {}).items()],
     )
 
 
 def _membership(sweep_id: str, kind: str) -> dict[str, str]:
     return {f"sweep.{sweep_id}": kind} if sweep_id else {}
-
-
-def _as_code(text: str) -> str:
-    """MLflow shows descriptions as Markdown, and these quote the user's text."""
-    return "\n".join(f"    {line}" for line in text.splitlines())
 
 
 def _user() -> str:

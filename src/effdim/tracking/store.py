@@ -1,4 +1,4 @@
-"""Opening an MLflow store, safely beside other processes."""
+"""Opening an MLflow store, safely beside other processes, and wherever it has been moved."""
 
 import logging
 import sqlite3
@@ -18,6 +18,8 @@ from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.health import StoreError, check_reachable, patiently, set_defaults, translated
 
 FORMAT_TAG = "effdim.format_version"
+KIND_TAG = "effdim.kind"
+RUNS = f"tags.`{KIND_TAG}` = 'run'"  # the condition that leaves out reports
 RUNS_PER_PAGE = 100  # each comes with hundreds of metrics
 
 
@@ -49,12 +51,14 @@ class Store:
                     [self.experiment_id], condition, max_results=RUNS_PER_PAGE, page_token=token
                 )
             yield from page
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return
 
     def artifacts_of(self, run: Any) -> str:
         """Their URI, also where the store has moved and no command has written to it since."""
-        database, old = sqlite_file(self.uri), self.experiment.artifact_location
+        database = sqlite_file(self.uri)
+        old = self.experiment.artifact_location
         if database and has_moved(old, database):
             return str(run.info.artifact_uri.replace(old, artifact_folder(database).as_uri(), 1))
         return str(run.info.artifact_uri)
@@ -107,6 +111,7 @@ def _exclusive(uri: str) -> AbstractContextManager[Any]:
 
 
 def artifact_folder(database: Path) -> Path:
+    """MLflow stores absolute paths. Our artifacts lie beside the database, wherever that goes."""
     return database.with_name("mlartifacts")
 
 

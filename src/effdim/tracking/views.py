@@ -1,77 +1,72 @@
-"""The page that the printed link opens: a saved view, with the profiles first."""
+"""What MLflow's pages show: the page that a printed link opens, its first charts, and notes.
 
-import json
+The whole view lies in the link and in the metrics' names. MLflow's own saved views would not do:
+it applies one only until it has added the filter to the address, so a reload loses it.
+"""
+
+import html
 import re
+from urllib.parse import quote, urlencode
 
 from effdim.tracking.addresses import directions
-from effdim.tracking.runs import RUNS
-from effdim.tracking.store import Store
+from effdim.tracking.store import KIND_TAG, RUNS, Store
 
-_NOTE = "mlflow.note.content"
-_OUR_NOTE = re.compile(r"(\[Compare the runs layer by layer\]\S+( · \[Report\]\S+)?)?")
-_SECTION = "effdim-profiles"
+NOTE_TAG = "mlflow.note.content"
+_NOTE_START = "A sweep's report is the first run in its list."
+# As this release and the earlier ones write it. Any other note is a user's, and stays.
+_OUR_NOTE = re.compile(
+    r"|\[Compare the runs layer by layer\]\S+( · \[Report\]\S+)?"
+    rf"|{re.escape(_NOTE_START)} \[All runs\]\S+ · \[All reports\]\S+"
+)
+# MLflow sorts its sections and capitals come first, as does no_sinks among the views.
+_FIRST_SECTIONS = {
+    ("effdim", "real"): "Effdim by layer",
+    ("effdim_extrapolated", "real"): "Extrapolated effdim by layer",
+    ("effdim", "gap"): "Gap by layer",
+}
+_LONGEST_WORD = 70  # characters; a longer one would widen the page
 
 
-def publish_view(store: Store, sweep_id: str | None, report_id: str | None = None) -> str:
-    """Saves a view of a sweep's runs and its report, or of all runs. Returns how to see it."""
-    condition = f"tags.`sweep.{sweep_id}` LIKE 'r%'" if sweep_id else RUNS
-    key, base = f"effdim_{sweep_id or 'all'}", f"/#/experiments/{store.experiment_id}/runs"
-    # A fresh browser opens in a mode that shows no runs. A filter here would override the view.
-    page = f"{base}?workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={key}"
-    note = f"[Compare the runs layer by layer]({page})"
-    if report_id:
-        note += f" · [Report]({base}/{report_id}/artifacts/report.html)"
+def publish_view(store: Store, sweep_id: str | None) -> str:
+    """Returns how to see a sweep's runs and its report, or else all runs."""
+    all_runs = _page(store, RUNS, "CHART")
+    all_reports = _page(store, f"tags.`{KIND_TAG}` = 'report'", "TABLE")
+    # Every sweep's page shows this note, so it can link to no one sweep's report.
+    note = f"{_NOTE_START} [All runs]({all_runs}) · [All reports]({all_reports})"
+    page = _page(store, f"tags.`sweep.{sweep_id}` LIKE 'r%'", "CHART") if sweep_id else all_runs
     with store.writing():
-        runs = store.client.search_runs([store.experiment_id], condition, max_results=8)
-        state = _state(condition, {name for run in runs for name in run.data.metrics})
-        tags = {f"mlflow.sharedViewState.{key}": json.dumps(state, separators=(",", ":"))}
-        if _OUR_NOTE.fullmatch(store.experiment.tags.get(_NOTE, "")):  # a user's own stays
-            tags[_NOTE] = note
-        for name, value in tags.items():
-            store.client.set_experiment_tag(store.experiment_id, name, value)
+        present = store.experiment.tags.get(NOTE_TAG, "")
+        if present != note and _OUR_NOTE.fullmatch(present):
+            store.client.set_experiment_tag(store.experiment_id, NOTE_TAG, note)
         return directions(store.uri, store.experiment_id, page)
 
 
-def _state(condition: str, metrics: set[str]) -> dict[str, object]:
-    def chosen(pattern: str) -> list[str]:
-        found = [name for name in metrics if re.fullmatch(pattern, name)]
-        return sorted(found, key=lambda name: ("/raw/" not in name, len(name), name))[:2]
-
-    patterns = (
-        "effdim/.*/real",
-        "effdim/.*/gap",
-        "effdim_extrapolated/.*/real",
-        "spectrum/.*/depth_50",
-    )
-    charts = [_chart(name) for pattern in patterns for name in chosen(pattern)]
-    return {
-        "searchFilter": condition,
-        "compareRunCharts": charts,
-        "compareRunSections": [
-            {
-                "uuid": _SECTION,
-                "name": "Profiles",
-                "display": True,
-                "isReordered": True,
-                "columns": 2,
-            }
-        ],
-        "isAccordionReordered": True,
-        "runsHiddenMode": "FIRST_20_RUNS",
-    }
+def first_charts(points: list[tuple[str, float, int]]) -> list[tuple[str, float, int]]:
+    """The profiles among these points once more, under names that MLflow shows first."""
+    copies = []
+    for key, value, step in points:
+        metric, _, rest = key.partition("/")
+        view, _, condition = rest.partition("/")
+        section = _FIRST_SECTIONS.get((metric, condition))
+        if section:  # one for each chart, because MLflow cuts a chart's own title short
+            copies.append((f"{section} - {view}/{condition}", value, step))
+    return copies
 
 
-def _chart(metric: str) -> dict[str, object]:
-    is_spectrum = metric.startswith("spectrum/")
-    return {
-        "uuid": f"effdim-{metric}",
-        "metricSectionId": _SECTION,
-        "type": "LINE",
-        "metricKey": metric,
-        "xAxisKey": "step",
-        "xAxisScaleType": "log" if is_spectrum else "linear",
-        "scaleType": "linear",
-        "lineSmoothness": 0,
-        "isGenerated": False,
-        "deleted": False,
-    }
+def as_note(paragraphs: list[str], limit: int) -> str:
+    """Plain text that wraps. MLflow reads a note as Markdown, except within a block of HTML."""
+    text = "\n\n".join(paragraphs)
+    text = re.sub(rf"\S{{{_LONGEST_WORD}}}(?=\S)", "\\g<0>\n", text)
+    body = "<br>".join(html.escape(line, quote=False) for line in text.splitlines())
+    body = body.replace("  ", " &nbsp;")
+    rest = "<br><br>The rest is in the job's files."
+    if len(f"<div>{body}</div>") > limit:
+        fitting = body[: limit - len(f"<div>{rest}</div>")]
+        body = re.sub(r"[<&]\w*$", "", fitting) + rest
+    return f"<div>{body}</div>" if body else ""
+
+
+def _page(store: Store, condition: str, mode: str) -> str:
+    # A fresh browser opens in a workflow that shows no runs.
+    query = {"workflowType": "machine_learning", "compareRunsMode": mode, "searchFilter": condition}
+    return f"/#/experiments/{store.experiment_id}/runs?{urlencode(query, quote_via=quote)}"
