@@ -28,7 +28,7 @@ def from_states(
     control: Mapping[str, Any] | None = None,
     threshold: float = 0.95,
     *,
-    name: str = "states",
+    name: str | None = None,
     inputs: str | None = None,
     **keywords: Any,
 ) -> Result:
@@ -47,7 +47,8 @@ def from_states(
     settings = settings_from(
         {"views": ["raw"], "threshold": threshold, "count": samples} | keywords
     )
-    settings.model.id = name
+    settings.name = name
+    settings.model.id = name or "states"
     settings.dataset.source = inputs or "states"
     settings.check()
     settings.control.kind = "none" if control is None else "given"
@@ -73,7 +74,7 @@ def from_states(
     rows_id = hashlib.sha256(f"{inputs or digests[0]} {samples} {rows}".encode()).hexdigest()
     provenance = Provenance(
         model=ModelRecord(
-            name, None, f"sha256:{digests[0]}", "states", blocks, width, None, [], []
+            settings.model.id, None, f"sha256:{digests[0]}", "states", blocks, width, None, [], []
         ),
         text=TextRecord(rows_id, rows_id, "", samples, samples * rows, rows, 0),
         inputs=[digests, named.names, conditions["real"].shape],
