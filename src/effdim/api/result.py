@@ -11,6 +11,8 @@ import pandas as pd
 from effdim.analyses import export_model
 from effdim.errors import EffdimError, did_you_mean
 from effdim.findings.displays import save_with_figures
+from effdim.findings.methods import methods
+from effdim.findings.summary import small_table, summary
 from effdim.runs import kept
 from effdim.runs.data import RunData
 from effdim.runs.files import read_run
@@ -26,6 +28,17 @@ class Result(RunData):
 
     def __repr__(self) -> str:
         return f"<effdim.Result: {run_name(self.settings)}>"
+
+    def __str__(self) -> str:
+        return f"{summary(self)}\n\n{small_table(self).to_string()}"
+
+    def summary(self) -> str:
+        """What was measured, and what it shows, in a few plain sentences."""
+        return summary(self)
+
+    def methods(self) -> str:
+        """A paragraph for a paper: what was measured, how, and with which versions."""
+        return methods(self)
 
     @property
     def ablation(self) -> pd.DataFrame | None:

@@ -5,19 +5,24 @@ from typing import Any
 
 from effdim.console.terminal import print_table, say
 from effdim.findings.displays import displays_of
+from effdim.findings.phrases import lead_count
+from effdim.findings.summary import sentences, undermining
 from effdim.geometry.statistics import LEVEL
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.selection import series
 
 
-def show_result(run: RunData) -> None:
+def show_result(run: RunData, said: set[str] | None = None) -> None:
+    """The tables, the notes, and the finding last. `said` gathers a sweep's notes so far."""
+    said = set() if said is None else said
     settings = run.settings
-    say(f"{heading(run.record)}; effdim at {settings.threshold:g}")
+    say(f"effdim at {settings.threshold:g}")
     _show_metric(run, "effdim")
-    if "effdim_extrapolated" in run.metrics:
-        say("The estimate for the whole corpus (effdim_extrapolated)")
-        _show_metric(run, "effdim_extrapolated")
+    count = lead_count(run.metrics)
+    if count != "effdim":
+        say(f"The estimate for the whole corpus ({count})")
+        _show_metric(run, count)
     if run.record.text.samples > 1:
         starred = "; * p < 0.05, corrected across layers" if settings.control.kind != "none" else ""
         say(f"± 95% interval over samples{starred}")
@@ -26,12 +31,15 @@ def show_result(run: RunData) -> None:
             say(run.contents.tables[display.table].title)
             rows = run.tables[display.table]
             print_table({name: list(map(_number, cells)) for name, cells in rows.items()})
-        for sentence in display.sentences(run):
+    decisive = undermining(run)
+    for note in dict.fromkeys([*decisive, *run.remarks]):
+        if note.text not in said:
+            say(note.text, "warning" if note.is_warning else "note")
+        said.add(note.text)
+    say(f"\n{heading(run.record)}.")
+    for sentence in sentences(run):
+        if sentence not in said:
             say(sentence)
-    for message in run.record.warnings:
-        say(message, "warning")
-    for message in run.record.notes:
-        say(message, "note")
 
 
 def _show_metric(run: RunData, metric: str) -> None:

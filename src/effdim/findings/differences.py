@@ -1,0 +1,84 @@
+"""What a comparison of two stored runs found, in a few plain sentences."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+import pandas as pd
+
+from effdim.findings.phrases import (
+    Sides,
+    counting,
+    difference_sentences,
+    layer_words,
+    lead_count,
+    lead_view,
+)
+from effdim.runs.layers import Layers
+from effdim.runs.record import Record
+
+
+class Compared(Protocol):
+    @property
+    def record(self) -> Record: ...
+
+    @property
+    def layers(self) -> Layers: ...
+
+
+def lead_rows(difference: pd.DataFrame) -> pd.DataFrame:
+    """Those rows of a table of differences that the summary speaks of."""
+    view = lead_view(difference["view"].unique())
+    metric = lead_count(set(difference["metric"]))
+    return difference[(difference["view"] == view) & (difference["metric"] == metric)]
+
+
+def basis(a: Compared, b: Compared, difference: pd.DataFrame, adjust: str | None = None) -> str:
+    """What was counted, which the sentences leave unsaid."""
+    rows = lead_rows(difference)
+    text = counting(a.record.settings.threshold, rows["view"].iloc[0], rows["metric"].iloc[0])
+    if adjust:
+        text += f", at equal {adjust}"
+    widths = [a.record.model.width, b.record.model.width]
+    if widths[0] != widths[1]:
+        text += f", out of widths of {widths[0]} and {widths[1]}"
+    if (rows["layer"] != rows["layer_b"]).any() and a.record.model.type != "states":
+        text += "; layers are the first run's, and meet the second's by depth"
+    return f"Dimensions are {text}."
+
+
+def sentences(
+    a: Compared, names: Sequence[str], difference: pd.DataFrame, cautions: Iterable[str] = ()
+) -> list[str]:
+    """`difference` is a minus b. The `cautions` come first, since they may explain it."""
+    doubts = list(cautions)
+    sides = Sides(names[0], names[1], a.layers)
+    first, *rest = difference_sentences(lead_rows(difference), sides)
+    if doubts:
+        starts_with_name = first.startswith(f"{names[0]} uses ")
+        first = f"As measured, {first if starts_with_name else first[0].lower() + first[1:]}"
+    return [*doubts, first, *rest]
+
+
+def space_sentences(
+    a: Compared, b: Compared, similarity: pd.DataFrame | None, overlap: pd.DataFrame | None
+) -> Iterator[str]:
+    """Where the two are least alike, of layers that have the same place in both."""
+    if similarity is not None and a.layers == b.layers:
+        rows = similarity[similarity["layer_a"] == similarity["layer_b"]]
+        least = _least(rows, "cka")
+        if least is not None:
+            floor = least["cka_floor"]
+            against = "" if pd.isna(floor) else f", where position alone gives {floor:.3f}"
+            where = layer_words(a.layers, [least["layer_a"]])
+            yield f"Their states are least alike in {where}: CKA {least['cka']:.3f}{against}."
+    least = None if overlap is None else _least(overlap, "overlap")
+    if least is not None:
+        yield (
+            f"Their top components overlap least in {layer_words(a.layers, [least['layer']])}: "
+            f"{least['overlap']:.3f}, where chance gives {least['chance']:.3f}."
+        )
+
+
+def _least(rows: pd.DataFrame, column: str) -> pd.Series | None:
+    rows = rows[rows["view"] == lead_view(rows["view"].unique())].dropna(subset=column)
+    return None if rows.empty else rows.iloc[rows[column].argmin()]

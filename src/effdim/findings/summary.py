@@ -1,0 +1,148 @@
+"""What a stored run found, in a few plain sentences."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from effdim.findings.displays import displays_of
+from effdim.findings.phrases import (
+    CORPUS_COUNT,
+    Sides,
+    counting,
+    difference_sentences,
+    estimate,
+    layer_words,
+    lead_count,
+    lead_view,
+    number,
+)
+from effdim.geometry.views import VIEWS, View
+from effdim.runs.contents import Note
+from effdim.runs.data import RunData
+from effdim.runs.labels import condition_names, heading
+from effdim.runs.notes import NEAR_CEILING
+from effdim.runs.selection import series
+
+SLIGHT = 0.05  # of the count
+_CONTROLS = {
+    "shuffled": "shuffled text",
+    "reversed": "reversed text",
+    "random_tokens": "random tokens",
+    "untrained": "the untrained model",
+    "given": "the control",
+}
+
+
+def summary(run: RunData) -> str:
+    """What was measured, and then a sentence a line."""
+    return "\n".join([f"{heading(run.record)}.", *sentences(run)])
+
+
+def sentences(run: RunData) -> list[str]:
+    return [*count_sentences(run), *own_sentences(run)]
+
+
+def count_sentences(run: RunData) -> list[str]:
+    """Where the count peaks, what sinks do to it, and how the control differs."""
+    view = lead_view(run.settings.views)
+    metric = lead_count(run.metrics)
+    doubts = [note.text for note in undermining(run)]
+    return [
+        *doubts,
+        _peak(run, view, metric, is_doubtful=bool(doubts)),
+        *_sinks(run, view, metric),
+        *_gap(run, view, metric, is_doubtful=bool(doubts)),
+    ]
+
+
+def own_sentences(run: RunData) -> list[str]:
+    """What its analyses and further quantities found."""
+    return [sentence for display in displays_of(run) for sentence in display.sentences(run)]
+
+
+def undermining(run: RunData) -> list[Note]:
+    """The notes after which the summary's count cannot be taken at its word."""
+    view = lead_view(run.settings.views)
+    kinds = {"model", "precision", "collapse"}
+    if lead_count(run.metrics) == CORPUS_COUNT:
+        kinds.add("pool")
+    in_view = run.samples[run.samples["view"] == view]
+    if (in_view["effdim_fraction"] >= NEAR_CEILING).any():
+        kinds.add("ceiling")
+    return [
+        note
+        for note in run.remarks
+        if note.kind in kinds or (note.kind in ("sinks", "dominant_tokens") and note.view == view)
+    ]
+
+
+def small_table(run: RunData) -> pd.DataFrame:
+    """The count that the summary speaks of, by layer and condition."""
+    view = lead_view(run.settings.views)
+    metric = lead_count(run.metrics)
+    names = condition_names(run.settings)
+    table = pd.DataFrame(index=list(run.layers.names))
+    for condition, name in names.items():
+        table[name] = series(run, condition, view, metric)["mean"].map(number).to_numpy()
+    if "control" in names:
+        gaps = series(run, "gap", view, metric)
+        table["gap"] = [number(each, signed=True) for each in gaps["mean"]]
+        table["p"] = ["" if pd.isna(each) else f"{each:.2g}" for each in gaps["p_adjusted"]]
+    return table
+
+
+def _peak(run: RunData, view: str, metric: str, is_doubtful: bool) -> str:
+    rows = series(run, "real", view, metric)
+    top = rows.iloc[rows["mean"].argmax()]
+    where = layer_words(run.layers, rows.loc[rows["mean"] == top["mean"], "layer"])
+    subject = "With the caveat above, the count" if is_doubtful else "The count"
+    meaning = counting(run.settings.threshold, view, metric)
+    width = run.record.model.width
+    if len(rows) == 1 or rows["mean"].nunique() == 1:
+        return f"{subject} is {number(top['mean'])} of {width} dimensions in {where} ({meaning})."
+    if (rows["mean"] == top["mean"]).sum() > 1:  # their intervals may differ
+        where = layer_words(run.layers, [top["layer"]])
+        where = f"{where} and as high in a later layer"
+    return f"{subject} peaks in {where}, at {estimate(top)} of {width} dimensions: {meaning}."
+
+
+def _sinks(run: RunData, view: str, metric: str) -> Iterator[str]:
+    twin = View(False, VIEWS[view].scaling).name
+    if twin == view or twin not in run.settings.views:
+        return
+    without = series(run, "real", view, metric)
+    with_sinks = series(run, "real", twin, metric)
+    changes = with_sinks["mean"].to_numpy() - without["mean"].to_numpy()
+    place = abs(changes).argmax()
+    where = layer_words(run.layers, [run.layers.numbers[place]])
+    before = without.iloc[place]
+    after = with_sinks.iloc[place]
+    if changes[place] == 0:
+        yield "With the sink tokens, the mean counts are the same."
+    elif (abs(changes) <= SLIGHT * without["mean"].to_numpy()).all():
+        yield (
+            f"Sink tokens change it little: at most from {estimate(before)} to "
+            f"{estimate(after)}, in {where}."
+        )
+    else:
+        verb = "pull it down" if changes[place] < 0 else "raise it"
+        yield f"Sink tokens {verb} most in {where}: from {estimate(before)} to {estimate(after)}."
+
+
+def _gap(run: RunData, view: str, metric: str, is_doubtful: bool) -> Iterator[str]:
+    control = run.settings.control
+    if control.kind == "none":
+        return
+    weak = [note.text for note in run.remarks if note.kind == "control"]
+    yield from weak
+    real = "the trained model" if control.kind == "untrained" else "real text"
+    if run.record.model.type == "states":
+        real = "the real condition"
+    other = _CONTROLS.get(control.kind, f"text in shuffled blocks of {control.block_size}")
+    gaps = series(run, "gap", view, metric)
+    first, *rest = difference_sentences(gaps, Sides(real, other, run.layers))
+    if weak or is_doubtful:
+        yield f"As measured, {first[0].lower()}{first[1:]}"
+    else:
+        yield f"{first[0].upper()}{first[1:]}"
+    yield from rest
