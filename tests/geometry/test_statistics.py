@@ -41,6 +41,14 @@ def test_a_planted_gap_is_found_where_it_is(samples):
     assert found[:, 7].mean() > 0.9 and np.delete(found, 7, 1).any(1).mean() <= 0.07
 
 
+def test_samples_that_are_flipped_in_groups_keep_the_level_and_the_power(monkeypatch):
+    monkeypatch.setattr("effdim.geometry.statistics.MAX_FLIPPED_GROUPS", 11)
+    rng, planted = np.random.default_rng(4), 0.5 * (np.arange(LAYERS) == 7)
+    null = [(adjusted_p(correlated(rng, 150)) < 0.05).any() for _ in range(TRIALS)]
+    assert 0.03 < np.mean(null) <= 0.07
+    assert np.mean([adjusted_p(correlated(rng, 150) + planted)[7] < 0.05 for _ in range(100)]) > 0.9
+
+
 def test_p_values_equal_scipys_exact_max_t_test():
     gaps = correlated(np.random.default_rng(2), 7) + 0.5
     observed = np.abs(stats.ttest_1samp(gaps, 0).statistic)

@@ -1,6 +1,6 @@
 """Intervals and tests over samples. Arrays are (samples, layers); NaN means "cannot be known"."""
 
-from functools import cache
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ LEVEL = 0.05
 MIN_SAMPLES_FOR_INTERVAL = 2
 MIN_SAMPLES_FOR_P = 6  # the smallest p is 2 / 2ⁿ, which is first below 0.05 at n = 6
 MAX_FLIPS = 8192  # every pattern up to 14 samples, a seeded draw beyond
+MAX_FLIPPED_GROUPS = 1024  # more samples are flipped in groups, which bounds time and memory
 ROUND_OFF = 1e-6  # float32 states cannot resolve a smaller relative difference
 
 Summary: TypeAlias = dict[str, np.ndarray]  # mean, low, high and p_adjusted, by layer
@@ -17,7 +18,8 @@ Summary: TypeAlias = dict[str, np.ndarray]  # mean, low, high and p_adjusted, by
 
 def interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, and the ends of its 95% t interval."""
-    count, mean = len(values), values.mean(0)
+    count = len(values)
+    mean = values.mean(0)
     half = np.full_like(mean, np.nan)
     if count >= MIN_SAMPLES_FOR_INTERVAL:
         spread = values.std(0, ddof=1)
@@ -43,7 +45,7 @@ def adjusted_p(gaps: np.ndarray) -> np.ndarray:
         return p
     # No flip changes the sum of squares, so |sum| / size ranks as |t| does, and is never 0 / 0.
     scaled = gaps[:, testable] / size[testable]
-    p[testable] = max_t(sign_flips(count) @ scaled)
+    p[testable] = max_t(flipped_sums(scaled))
     return p
 
 
@@ -54,8 +56,16 @@ def max_t(statistics: np.ndarray) -> np.ndarray:
     return (len(largest) - np.searchsorted(largest, sizes[0] * (1 - 1e-9))) / len(largest)
 
 
-@cache
-def sign_flips(count: int) -> np.ndarray:
+def flipped_sums(values: np.ndarray) -> np.ndarray:
+    """The sum over samples under each pattern of signs, the unflipped one first."""
+    if len(values) > MAX_FLIPPED_GROUPS:
+        starts = np.arange(MAX_FLIPPED_GROUPS) * len(values) // MAX_FLIPPED_GROUPS
+        values = np.add.reduceat(values, starts)
+    return _sign_flips(len(values)) @ values
+
+
+@lru_cache(maxsize=8)
+def _sign_flips(count: int) -> np.ndarray:
     """Patterns of signs, the unflipped one first. A pattern's mirror image would add nothing."""
     if 2 ** (count - 1) <= MAX_FLIPS:
         bits = np.arange(2 ** (count - 1))[:, None] >> np.arange(count) & 1
