@@ -1,8 +1,10 @@
 """Which model to measure, how to load it, and what to call it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import Any
 
 from effdim.messages.checks import (
     check_at_least,
@@ -25,7 +27,16 @@ _PUBLISHERS = {
 }
 _WELL_KNOWN = re.compile(r"(distil)?gpt2|pythia|smollm|qwen|llama|(ro)?bert|t5-", re.IGNORECASE)
 CHECKPOINT = re.compile(r"checkpoint-(\d+)")  # a folder of the Trainer's
-_STEP = re.compile(r"(?:^|-)step_?(\d+)(?:$|-)")  # a revision of Pythia's or OLMo's
+# A step follows a word that says so, since a model's own name has digits too. The most telling
+# words come first. Capitals are left to names such as Step-3, and iter3 to rounds of self-play.
+_STEP_WORDS = (
+    r"(?:global[-_]?)?steps?[-_=]?",
+    r"(?:checkpoint|ckpt)[-_=]?",
+    r"iter(?:ation)?[-_=]",
+)
+_STEPS = [re.compile(rf"(?:^|[-_.]){word}(\d+)(k?)(?=$|[-_]|\.(?!\d))") for word in _STEP_WORDS]
+# Where trainers put the transformers model, inside a step's folder.
+_EXPORT_FOLDERS = {"actor", "hf", "hf_model", "huggingface", "merged", "model", "policy"}
 
 
 @dataclass
@@ -60,8 +71,42 @@ class ModelSettings:
 
     def with_step(self) -> "ModelSettings":
         """With the step that its folder or its revision names, unless one is given."""
-        named = CHECKPOINT.fullmatch(PurePath(self.id).name) or _STEP.search(self.revision or "")
-        return replace(self, step=int(named[1])) if named and self.step is None else self
+        known = (self.step, step_in(self.revision or ""), step_in(self.id))
+        return replace(self, step=next((step for step in known if step is not None), None))
+
+
+def step_in(name: str) -> int | None:
+    """The training step that a folder, a hub id or a revision names."""
+    found = _find_step(PurePath(name).parts)
+    if found is None:
+        return None
+    _, match = found
+    return int(match[1]) * (1000 if match[2] else 1)
+
+
+def without_step(name: str) -> str:
+    """What the checkpoints of one training share: runs/a for runs/a/step_20."""
+    parts = list(PurePath(name).parts)
+    found = _find_step(parts)
+    if found is None:
+        return name
+    place, match = found
+    rest = (parts[place][: match.start()] + parts[place][match.end() :]).strip("-_.")
+    parts[place] = re.sub(r"(^|[-_])epoch[-_=]?\d+", "", rest)  # which moves with the step
+    return str(PurePath(*parts))
+
+
+def _find_step(parts: Sequence[str]) -> tuple[int, re.Match[str]] | None:
+    if parts and parts[0] == "stepfun-ai":  # whose models are called step3
+        return None
+    for place in reversed(range(len(parts))):
+        for pattern in _STEPS:
+            matches = list(pattern.finditer(parts[place]))
+            if matches:
+                return place, matches[-1]
+        if parts[place] not in _EXPORT_FOLDERS:
+            break
+    return None
 
 
 def model_name(model_id: str) -> str:
@@ -73,3 +118,17 @@ def model_name(model_id: str) -> str:
     if _WELL_KNOWN.match(path.name):  # a folder called gpt2 may hold anything
         return f"{path.parent.name or '.'}/{path.name}"
     return path.name or model_id
+
+
+def quantization_name(quantization: dict[str, Any] | None) -> str | None:
+    """A record's `model.quantization` in a few words: "bitsandbytes nf4", "fp8, dequantised"."""
+    if quantization is None:
+        return None
+    words = quantization["method"]
+    if quantization.get("load_in_4bit"):
+        words += f" {quantization.get('bnb_4bit_quant_type') or '4-bit'}"
+    elif quantization.get("load_in_8bit"):
+        words += " 8-bit"
+    elif isinstance(quantization.get("bits"), int):
+        words += f" {quantization['bits']}-bit"
+    return f"{words}, dequantised" if quantization.get("dequantized") else words
