@@ -9,13 +9,9 @@ from transformers.models.auto import modeling_auto
 
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
-from effdim.models.fingerprint import (
-    FileVersion,
-    location_fingerprint,
-    model_files,
-    module_fingerprint,
-)
+from effdim.models.fingerprint import FileVersion, location_fingerprint, model_files
 from effdim.models.location import Location, locate, locate_model
+from effdim.models.module_fingerprint import module_fingerprint
 from effdim.models.passed_over import own_classes, passed_over
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
@@ -129,7 +125,7 @@ def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bo
     with quiet():
         tokenizers = _tokenizers(settings, tokenizer, location)
         checkpoint = _described(settings, location, config, tokenizers, module)
-    return replace(checkpoint, fingerprint=module_fingerprint(module, config) if hashed else None)
+    return replace(checkpoint, fingerprint=module_fingerprint(module) if hashed else None)
 
 
 def load_error(name: str, error: Exception) -> EffdimError:
