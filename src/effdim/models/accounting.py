@@ -20,7 +20,8 @@ _LEGACY_BUFFERS = re.compile(
 
 def check_nothing_missing(loaded: Loaded, needed: set[nn.Module], name: str) -> None:
     ids = {id(each) for module in needed for each in module.parameters(recurse=False)}
-    if not (lacking := [cause for at, cause in loaded.missing.items() if at in ids]):
+    lacking = [cause for tensor_id, cause in loaded.missing.items() if tensor_id in ids]
+    if not lacking:
         return
     alike = [each for each in loaded.unused if each.endswith(lacking[0])] or loaded.unused
     remedy = (
@@ -68,8 +69,12 @@ def doubts(loaded: Loaded, anatomy: Anatomy) -> Iterator[str]:
             )
             break
     buffers = {id(each) for module in anatomy.used for each in module.buffers(recurse=False)}
-    unset = [x for at, x in loaded.missing.items() if at in buffers]
-    if unset := [x for x in unset if not _LEGACY_BUFFERS.fullmatch(x) and not x.endswith(".bias")]:
+    unset = [
+        key
+        for tensor_id, key in loaded.missing.items()
+        if tensor_id in buffers and not _LEGACY_BUFFERS.fullmatch(key) and not key.endswith(".bias")
+    ]
+    if unset:
         yield f"The checkpoint lacks buffers, such as {unset[0]}. They keep their initial values."
 
 

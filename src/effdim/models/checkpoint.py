@@ -9,6 +9,7 @@ from transformers.models.auto import modeling_auto
 
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
+from effdim.models.adapter import Adapter, open_adapter
 from effdim.models.fingerprint import FileVersion, location_fingerprint, model_files
 from effdim.models.location import Location, locate, locate_model
 from effdim.models.module_fingerprint import module_fingerprint
@@ -34,14 +35,14 @@ class Checkpoint:
     vocabulary: Vocabulary
     context: int | None
     module: Any = None  # a caller's own model
-    adapter: Location | None = None
+    adapter: Adapter | None = None
     files: tuple[list[FileVersion], ...] = ()  # of `sources`, as they were when fingerprinted
     warnings: tuple[str, ...] = ()
     losses: list[list[float]] = field(default_factory=list)  # steps of its training, and the loss
 
     @property
     def sources(self) -> list[Location]:
-        return [self.location, self.adapter] if self.adapter else [self.location]
+        return [self.location, self.adapter.location] if self.adapter else [self.location]
 
     @property
     def width(self) -> int | None:
@@ -49,12 +50,15 @@ class Checkpoint:
 
     @property
     def blocks(self) -> int:
-        return int(_text_config(self.config).num_hidden_layers)
+        replicated = self.adapter.replicated_blocks if self.adapter else None
+        return replicated or int(_text_config(self.config).num_hidden_layers)
 
     @property
     def is_causal(self) -> bool:
         kind = self.config.model_type
         if getattr(self.config, "is_encoder_decoder", False):
+            return False
+        if self.adapter and not self.adapter.predicts_tokens:
             return False
         if kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
             return bool(getattr(self.config, "is_decoder", False))
@@ -82,23 +86,28 @@ class Checkpoint:
 
     def check_ids(self, samples: list[Sample]) -> None:
         size = getattr(_text_config(self.config), "vocab_size", None)
+        remedy = "Use the tokenizer that belongs to the model."
+        if self.adapter:
+            size = self.adapter.embeddings or size
+            remedy += " If it added tokens, save the adapter with save_embedding_layers=True."
         largest = max(int(window.ids.max()) for sample in samples for window in sample)
         if size is not None and largest >= size:
             raise EffdimError(
                 f"The text gives token id {largest}, but {self.settings.id} has only {size} "
-                "embeddings. Use the tokenizer that belongs to the model."
+                f"embeddings. {remedy}"
             )
 
 
 def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoint:
-    location, adapter = locate_model(settings)
-    sources = [location, adapter] if adapter else [location]
+    location, adapter_location = locate_model(settings)
+    sources = [location, adapter_location] if adapter_location else [location]
     files = tuple(map(model_files, sources))  # first, so that any later change shows
     with quiet():
         try:
             config = transformers.AutoConfig.from_pretrained(location.name, **location.options)
-            own = adapter if adapter and adapter.file("tokenizer_config.json") else location
-            tokenizers = _tokenizers(settings, tokenizer, own)
+            adapter = open_adapter(adapter_location, config) if adapter_location else None
+            has_own_tokenizer = adapter_location and adapter_location.file("tokenizer_config.json")
+            tokenizers = _tokenizers(settings, tokenizer, sources[-1 if has_own_tokenizer else 0])
         except EffdimError:
             raise
         except Exception as error:  # transformers has no common class of errors
@@ -113,7 +122,7 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         adapter=adapter,
         files=files,
         losses=saved_losses(sources[-1]),
-        warnings=(*checkpoint.warnings, *passed_over(config, location)),
+        warnings=(*checkpoint.warnings, *passed_over(config, location, adapter_location)),
     )
     checkpoint.check_unchanged()
     return checkpoint
@@ -121,7 +130,8 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
 
 def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings, hashed: bool) -> Checkpoint:
     """A caller's loaded model. Hashing reads every weight, so it is done only for a cache."""
-    config, location = inner_model(module).config, Location(settings.id)
+    config = inner_model(module).config
+    location = Location(settings.id)
     with quiet():
         tokenizers = _tokenizers(settings, tokenizer, location)
         checkpoint = _described(settings, location, config, tokenizers, module)
@@ -165,7 +175,14 @@ def _described(
     vocabulary = vocabulary_of(tokenizers, settings.bos, settings.tokenizer or settings.id)
     context = _context(config, tokenizers.main, module, settings.trust_remote_code)
     return Checkpoint(
-        settings, location, None, config, vocabulary, context, module, warnings=tokenizers.warnings
+        settings,
+        location,
+        fingerprint=None,
+        config=config,
+        vocabulary=vocabulary,
+        context=context,
+        module=module,
+        warnings=tokenizers.warnings,
     )
 
 

@@ -15,22 +15,14 @@ import torch
 import transformers
 
 from effdim.errors import EffdimError
+from effdim.models.adapter import replicate_blocks, resize_for, with_adapter
 from effdim.models.checkpoint import Checkpoint, load_error
 from effdim.models.device import is_out_of_memory, memory_errors
-from effdim.models.location import ADAPTER_CONFIG
 from effdim.models.passed_over import own_classes
 from effdim.models.quiet import quiet
 
 # The same function as torch's fused one, up to round-off, in eight passes over memory.
 _UNFUSED_GELUS = ("gelu_new", "gelu_fast")
-_ADAPTER_TASKS = {
-    "CAUSAL_LM": "AutoModelForCausalLM",
-    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
-    "SEQ_CLS": "AutoModelForSequenceClassification",
-    "TOKEN_CLS": "AutoModelForTokenClassification",
-    "QUESTION_ANS": "AutoModelForQuestionAnswering",
-    "FEATURE_EXTRACTION": "AutoModel",
-}
 
 
 @dataclass(frozen=True)
@@ -45,21 +37,17 @@ def classes_to_try(checkpoint: Checkpoint, head: bool) -> list[Any]:
     """The bare trunk, which is the least to load, and then the class that it was saved as."""
     own = own_classes(checkpoint.config) if checkpoint.settings.trust_remote_code else {}
     saved = next(iter(checkpoint.config.architectures or []), "")
-    if checkpoint.adapter:  # its weights are named for the class that it was trained on
-        adapter = checkpoint.adapter.json(ADAPTER_CONFIG)
-        trained_on = (adapter.get("auto_mapping") or {}).get("base_model_class", saved)
-        names = [_ADAPTER_TASKS.get(adapter.get("task_type") or "", trained_on), *own]
+    if checkpoint.adapter:
+        names = [checkpoint.adapter.class_name(saved), *own]
     elif head:
         names = ["AutoModelForCausalLM"]
     elif own:
-        names = sorted(own, key=lambda auto: (auto != "AutoModel", not own[auto].endswith(saved)))[
-            :2
-        ]
+        ranked = sorted(own, key=lambda auto: (auto != "AutoModel", not own[auto].endswith(saved)))
+        names = ranked[:2]
     else:
         names = ["AutoModel", saved]
-    return [getattr(transformers, x) for x in names if x in transformers.__all__] or [
-        transformers.AutoModel
-    ]
+    classes = [getattr(transformers, name) for name in names if name in transformers.__all__]
+    return classes or [transformers.AutoModel]
 
 
 def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
@@ -89,7 +77,9 @@ def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
         tensors = model.state_dict(keep_vars=True)
         missing = {id(tensors[x]): causes[x] for x in sorted(causes) if x in tensors}
         if checkpoint.adapter:
-            model = _with_adapter(model, checkpoint, device)
+            for weight in resize_for(checkpoint.adapter, model):
+                missing[id(weight)] = "the language-model head's rows for the added tokens"
+            model = with_adapter(checkpoint.adapter, model, device)
         if any(checkpoint.files):
             _detach_from_files(model)
     checkpoint.check_unchanged()
@@ -98,7 +88,8 @@ def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
 
 def initialised(checkpoint: Checkpoint, device: torch.device, seed: int) -> Any:
     """The same architecture as training would start it."""
-    settings, config = checkpoint.settings, _config(checkpoint)
+    settings = checkpoint.settings
+    config = _config(checkpoint)
     # On the CPU and in float32, so that the seed alone decides the weights.
     with _loading(settings.id):
         # Not the bare seed, which may be the very one that the measured model started from.
@@ -109,6 +100,9 @@ def initialised(checkpoint: Checkpoint, device: torch.device, seed: int) -> Any:
             model = kind.from_config(config, dtype=torch.float32, trust_remote_code=own_code)
         else:
             model = kind(config)
+        if checkpoint.adapter:
+            resize_for(checkpoint.adapter, model)
+            replicate_blocks(checkpoint.adapter, model)
         # Parameters only: buffers such as rotary frequencies stay float32 in a loaded model too.
         for parameter in model.parameters():
             parameter.data = parameter.data.to(getattr(torch, settings.dtype))
@@ -134,6 +128,8 @@ def _loading(name: str) -> Iterator[None]:
 
 def _config(checkpoint: Checkpoint) -> Any:
     config = copy.deepcopy(checkpoint.config)
+    if checkpoint.adapter and checkpoint.adapter.labels:
+        config.num_labels = checkpoint.adapter.labels
     is_stock = not own_classes(config) and checkpoint.module is None
     if is_stock and checkpoint.settings.dtype == "float32":
         for key in ("activation_function", "hidden_act"):
@@ -148,11 +144,13 @@ def _restore_buffers(model: Any) -> list[str]:
 
     with init_empty_weights(include_buffers=False):
         fresh = dict(type(model)(copy.deepcopy(model.config)).named_buffers())
-    saved, restored = model.state_dict(), []
+    saved = model.state_dict()
+    restored = []
     for name, buffer in model.named_buffers():
         if name in saved or name not in fresh or buffer.is_meta:
             continue
-        if not torch.equal(buffer, right := fresh[name].to(buffer)):
+        right = fresh[name].to(buffer)
+        if not torch.equal(buffer, right):
             buffer.copy_(right)
             restored.append(name)
     return [
@@ -160,23 +158,6 @@ def _restore_buffers(model: Any) -> list[str]:
         "They were given the values that the code computes."
         for name in restored[:1]
     ]
-
-
-def _with_adapter(model: Any, checkpoint: Checkpoint, device: torch.device) -> Any:
-    import peft
-
-    assert checkpoint.adapter is not None
-    name = checkpoint.adapter.name
-    where = {"revision": checkpoint.adapter.commit, "local_files_only": checkpoint.adapter.offline}
-    # Not merged, so that it computes what it did in training, to the last digit.
-    model = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(name, **where))
-    report = model.load_adapter(name, "default", torch_device=str(device), **where)
-    if strays := [*report.unexpected_keys, *report.missing_keys]:
-        raise EffdimError(
-            f"The adapter {checkpoint.settings.id} does not fit its base, "
-            f"{checkpoint.location.name}: {strays[0]} is in only one of them."
-        )
-    return model.eval()
 
 
 def _detach_from_files(model: Any) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import get_session, hf_hub_download, hf_hub_url
+from huggingface_hub import file_exists, get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -20,6 +20,16 @@ from effdim.models.settings import ModelSettings
 
 PROBE_SECONDS = 10
 ADAPTER_CONFIG = "adapter_config.json"
+# In the order in which transformers prefers them.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+CHOOSE_WHOLE_MODEL = (
+    f"To measure the whole model, move {ADAPTER_CONFIG} out of the folder, or of a download."
+)
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,20 @@ class Location:
     def file(self, name: str) -> Path | None:
         """A file that the model need not have."""
         if self.commit is None:
-            return path if (path := Path(self.name, name)).is_file() else None
+            path = Path(self.name, name)
+            return path if path.is_file() else None
         return _fetched(self.name, name, self.commit, self.offline)
+
+    def holds_whole_model(self) -> bool:
+        """Found without downloading its weights."""
+        if not self.file("config.json"):
+            return False
+        if self.commit is None or self.offline:
+            return any(map(self.file, WEIGHT_FILES))
+        try:
+            return any(file_exists(self.name, name, revision=self.commit) for name in WEIGHT_FILES)
+        except HfHubHTTPError:  # as for any file that the model need not have
+            return False
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.file(name)
@@ -56,21 +78,9 @@ def locate_model(settings: ModelSettings) -> tuple[Location, Location | None]:
     """The whole model, and the adapter that goes on it if `model.id` names one."""
     location = locate(settings.id, settings.revision, ("config.json", ADAPTER_CONFIG))
     location = replace(location, trust_remote_code=settings.trust_remote_code)
-    if adapter := location.json(ADAPTER_CONFIG):
+    if location.json(ADAPTER_CONFIG):
         require_extra("peft", "peft", f"{settings.id} holds an adapter, which")
-        base = adapter.get("base_model_name_or_path") or ""
-        try:
-            found = locate(base, adapter.get("revision"), ("config.json",), "base")
-        except EffdimError as error:
-            raise EffdimError(
-                f"The base model of the adapter {settings.id}, {base!r}, is not to be had: "
-                f"{first_line(error)}\nCorrect base_model_name_or_path in its {ADAPTER_CONFIG}."
-            ) from None
-        if found.file(ADAPTER_CONFIG):
-            raise EffdimError(
-                f"The base of {settings.id} is an adapter too. Merge and save {base}."
-            )
-        return replace(found, trust_remote_code=settings.trust_remote_code), location
+        return replace(_base_of(location), trust_remote_code=settings.trust_remote_code), location
     if location.file("config.json"):
         return location, None
     if any(Path(location.name).glob("checkpoint-*")):
@@ -106,6 +116,28 @@ def locate(
     return Location(name, Path(config).parent.name, offline)
 
 
+def _base_of(adapter: Location) -> Location:
+    config = adapter.json(ADAPTER_CONFIG)
+    name = config.get("base_model_name_or_path") or ""
+    try:
+        base = locate(name, config.get("revision"), ("config.json", ADAPTER_CONFIG), "base")
+    except EffdimError as error:
+        instead = f" {CHOOSE_WHOLE_MODEL}" if adapter.holds_whole_model() else ""
+        raise EffdimError(
+            f"The base model of the adapter {adapter.name}, {name!r}, is not to be had: "
+            f"{first_line(error)}\n"
+            f"Correct base_model_name_or_path in its {ADAPTER_CONFIG}.{instead}"
+        ) from None
+    if not base.file(ADAPTER_CONFIG):
+        return base
+    if base.holds_whole_model():
+        raise EffdimError(
+            f"{name}, the base of the adapter {adapter.name}, holds both a whole model and an "
+            "adapter.\nMove the adapter's files to a folder of their own, and measure either."
+        )
+    raise EffdimError(f"The base of {adapter.name} is an adapter too. Merge and save {name}.")
+
+
 def _fetched(name: str, file: str, revision: str | None, offline: bool) -> Path | None:
     try:
         return Path(hf_hub_download(name, file, revision=revision, local_files_only=offline))
@@ -117,7 +149,8 @@ def _hub_cause(error: BaseException) -> str:
     if isinstance(error, GatedRepoError):
         return "its licence must be accepted first"
     for each in (error, error.__cause__):
-        if status := getattr(getattr(each, "response", None), "status_code", None):
+        status = getattr(getattr(each, "response", None), "status_code", None)
+        if status:
             return f"the hub answered {status}"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror

@@ -4,10 +4,11 @@ import gc
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -47,12 +48,14 @@ _held: dict[tuple[Any, ...], Network] = {}
 def trained_network(checkpoint: Checkpoint, device: str, head: bool = False) -> Network:
     if checkpoint.module is not None:
         return _examined(checkpoint.module, checkpoint)
-    settings, place = checkpoint.settings, resolve_device(device)
+    settings = checkpoint.settings
+    place = resolve_device(device)
     key = (checkpoint.fingerprint, settings.dtype, settings.device_map, place)
     network = _held.get((*key, True)) or _held.get((*key, head))
     if network is None:
         release_network()
-        network = _held[*key, head] = _first_that_fits(checkpoint, place, head)
+        network = _first_that_fits(checkpoint, place, head)
+        _held[*key, head] = network
     return replace(network, name=settings.id, vocabulary=checkpoint.vocabulary)
 
 
@@ -105,7 +108,8 @@ def _checked(kind: Any, checkpoint: Checkpoint, device: torch.device, head: bool
     check_nothing_missing(loaded, needed, network.name)
     check_nothing_dropped(loaded, anatomy, network.name)
     return replace(
-        network, warnings=(*network.warnings, *loaded.warnings, *doubts(loaded, anatomy))
+        network,
+        warnings=(*network.warnings, *loaded.warnings, *doubts(loaded, anatomy)),
     )
 
 
@@ -152,7 +156,16 @@ def _trunk_of(model: Any) -> tuple[nn.Module, Forward]:
     head = inner.get_output_embeddings()
 
     def through_the_model(ids: Tensor) -> Any:
-        with hooked(head, first_token_only) if head else nullcontext():
-            return run(model, ids, **({"decoder_input_ids": ids[:, :1]} if has_decoder else {}))
+        more = {"decoder_input_ids": ids[:, :1]} if has_decoder else {}
+        with hooked(head, first_token_only) if head else _any_batch(inner):
+            return run(model, ids, **more)
 
     return trunk, through_the_model
+
+
+def _any_batch(model: Any) -> AbstractContextManager[Any]:
+    """A classifier refuses a batch unless it has a padding id, which only its head reads."""
+    config = model.config.get_text_config()
+    if "SequenceClassification" in type(model).__name__ and config.pad_token_id is None:
+        return patch.object(config, "pad_token_id", 0)
+    return nullcontext()

@@ -5,14 +5,7 @@ from typing import Any
 
 import transformers
 
-from effdim.models.location import Location
-
-_WEIGHT_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+from effdim.models.location import CHOOSE_WHOLE_MODEL, WEIGHT_FILES, Location
 
 
 def own_classes(config: Any) -> dict[str, str]:
@@ -21,22 +14,25 @@ def own_classes(config: Any) -> dict[str, str]:
     return {auto: path for auto, path in classes.items() if auto.startswith("AutoModel")}
 
 
-def passed_over(config: Any, location: Location) -> Iterator[str]:
+def passed_over(config: Any, location: Location, adapter: Location | None) -> Iterator[str]:
+    if adapter and adapter.holds_whole_model():
+        yield (
+            f"{adapter.name} holds both a whole model and an adapter. The adapter is measured, on "
+            f"its base {location.name}, as peft would load it. {CHOOSE_WHOLE_MODEL}"
+        )
+    saved = next(iter(config.architectures or []), None)
     if own_classes(config):
         if not location.trust_remote_code:
             yield (
                 f"The checkpoint comes with its own code, but the stock {config.model_type} class "
                 "is measured. If they differ, read the code and add model.trust_remote_code=true."
             )
-    elif (
-        saved := next(iter(config.architectures or []), None)
-    ) and saved not in transformers.__all__:
+    elif saved and saved not in transformers.__all__:
         yield (
             f"The checkpoint was saved as {saved}, whose code it lacks, so the stock "
             f"{config.model_type} class is measured. If they differ, pass the loaded model."
         )
-    # In the order in which transformers prefers them.
-    present = [] if location.commit else list(filter(None, map(location.file, _WEIGHT_FILES)))
+    present = [] if location.commit else list(filter(None, map(location.file, WEIGHT_FILES)))
     for other in present[1:]:
         are_shards = other.name == f"{present[0].name}.index.json"
         if are_shards or other.stat().st_mtime > present[0].stat().st_mtime:

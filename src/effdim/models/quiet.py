@@ -12,10 +12,15 @@ from transformers.utils import logging
 @contextmanager
 def quiet() -> Iterator[list[LogRecord]]:
     """Yields what transformers logs meanwhile, since its errors refer to that."""
-    logger, log = logging.get_logger("transformers"), BufferingHandler(capacity=10_000)
-    before = logger.handlers, logger.propagate, logger.level
-    bars, downloads_shown = logging.is_progress_bar_enabled(), not are_progress_bars_disabled()
-    logger.handlers, logger.propagate = [log], False
+    logger = logging.get_logger("transformers")
+    log = BufferingHandler(capacity=10_000)
+    handlers = logger.handlers
+    propagate = logger.propagate
+    level = logger.level
+    bars_shown = logging.is_progress_bar_enabled()
+    downloads_shown = not are_progress_bars_disabled()
+    logger.handlers = [log]
+    logger.propagate = False
     logger.setLevel(logging.WARNING)
     logging.disable_progress_bar()
     if downloads_shown:  # a download can take an hour, so its bar stays
@@ -23,7 +28,8 @@ def quiet() -> Iterator[list[LogRecord]]:
     try:
         yield log.buffer
     finally:
-        logger.handlers, logger.propagate, level = before
+        logger.handlers = handlers
+        logger.propagate = propagate
         logger.setLevel(level)
-        if bars:
+        if bars_shown:
             logging.enable_progress_bar()

@@ -34,7 +34,7 @@ def load_tokenizers(location: Location, name: str) -> Tokenizers:
     except Exception as error:  # transformers has no common class of errors
         if "trust_remote_code" in str(error):
             raise
-        raise no_tokenizer(name, f" ({first_line(error, 80)})") from None
+        raise no_tokenizer(name, f" ({first_line(error)})") from None
 
 
 def no_tokenizer(name: str, cause: str = "") -> EffdimError:
@@ -49,8 +49,12 @@ def _load(location: Location, version: Hashable) -> Tokenizers:
     """Kept for the next job, because tokenizers 0.23 never frees an instance's word cache."""
     main = transformers.AutoTokenizer.from_pretrained(location.name, **location.options)
     lower_case = bool(location.json("sentence_bert_config.json").get("do_lower_case"))
-    built, path = getattr(main, "backend_tokenizer", None), location.file("tokenizer.json")
-    if built is None or path is None or _agree(built, saved := Tokenizer.from_file(str(path))):
+    built = getattr(main, "backend_tokenizer", None)
+    path = location.file("tokenizer.json")
+    if built is None or path is None:
+        return Tokenizers(main, main, lower_case)
+    saved = Tokenizer.from_file(str(path))
+    if _agree(built, saved):
         return Tokenizers(main, main, lower_case)
     # transformers rebuilds a tokenizer from its class, which can lose a step such as splitting
     # digits. Other differences may be meant: tokenizer_config.json can ask for lower case.

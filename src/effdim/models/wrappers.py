@@ -49,9 +49,8 @@ def adds_only_a_head(model: nn.Module) -> bool:
     """Whether its trunk computes the same when called alone. Only stock classes are known to."""
     is_stock = type(model).forward.__module__.startswith("transformers.")
     # accelerate's own forward only casts, or moves between devices.
-    is_patched = "forward" in vars(model) and not {"_original_forward", "_old_forward"} & set(
-        vars(model)
-    )
+    is_accelerates = "_original_forward" in vars(model) or "_old_forward" in vars(model)
+    is_patched = "forward" in vars(model) and not is_accelerates
     return is_stock and not is_patched and not model._forward_pre_hooks
 
 
