@@ -15,11 +15,14 @@ from effdim.runs.record import ModelRecord, TextRecord
 PREVIEW_TOKENS = 60
 
 
-def model_record(plan: Plan, width: int) -> ModelRecord:
+def model_record(plan: Plan, width: int, dequantized: bool = False) -> ModelRecord:
     checkpoint = plan.checkpoint
     vocabulary = checkpoint.vocabulary
     if plan.corpus.is_chat:  # its template adds them instead
         vocabulary = replace(vocabulary, prefix=(), suffix=())
+    quantization = checkpoint.quantization
+    if quantization is not None:
+        quantization = quantization | {"dequantized": dequantized}
     return ModelRecord(
         id=checkpoint.settings.id,
         commit=checkpoint.sources[-1].commit,
@@ -30,6 +33,7 @@ def model_record(plan: Plan, width: int) -> ModelRecord:
         context=checkpoint.context,
         prefix_tokens=[vocabulary.decode([token]) for token in vocabulary.prefix],
         suffix_tokens=[vocabulary.decode([token]) for token in vocabulary.suffix],
+        quantization=quantization,
     )
 
 

@@ -14,6 +14,7 @@ from effdim.models.fingerprint import FileVersion, location_fingerprint, model_f
 from effdim.models.location import Location, locate, locate_model
 from effdim.models.module_fingerprint import module_fingerprint
 from effdim.models.passed_over import own_classes, passed_over
+from effdim.models.quantization import quantization_of
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
 from effdim.models.tokenizer import TOKENIZER_FILES, Tokenizers, load_tokenizers
@@ -39,6 +40,7 @@ class Checkpoint:
     files: tuple[list[FileVersion], ...] = ()  # of `sources`, as they were when fingerprinted
     warnings: tuple[str, ...] = ()
     losses: list[list[float]] = field(default_factory=list)  # steps of its training, and the loss
+    quantization: dict[str, Any] | None = None  # the `method`, and its settings
 
     @property
     def sources(self) -> list[Location]:
@@ -183,6 +185,7 @@ def _described(
         context=context,
         module=module,
         warnings=tokenizers.warnings,
+        quantization=quantization_of(config, module),
     )
 
 

@@ -39,6 +39,7 @@ class Network:
     probe: Tensor  # a few token ids, for checks of its behaviour
     vocabulary: Vocabulary
     warnings: tuple[str, ...]
+    dequantized: bool = False  # a quantised checkpoint that runs here with plain weights
 
 
 # The one trained model that this process holds, kept for the next job.
@@ -107,9 +108,11 @@ def _checked(kind: Any, checkpoint: Checkpoint, device: torch.device, head: bool
     needed = set(loaded.model.modules()) if head else set(network.trunk.modules()) - anatomy.unused
     check_nothing_missing(loaded, needed, network.name)
     check_nothing_dropped(loaded, anatomy, network.name)
+    is_quantized = getattr(inner_model(loaded.model), "is_quantized", False)
     return replace(
         network,
         warnings=(*network.warnings, *loaded.warnings, *doubts(loaded, anatomy)),
+        dequantized=checkpoint.quantization is not None and not is_quantized,
     )
 
 
