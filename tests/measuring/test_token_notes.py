@@ -46,3 +46,11 @@ def test_a_very_short_record_cannot_hide_a_sink(measure):
         [3, 1],
         [3, 2],
     ]
+
+
+def test_a_row_for_each_window_gets_no_note_about_sink_tokens(measure):
+    model = tiny.gpt2()
+    model.transformer.wpe.weight.data[0] *= 300
+    assert "Sink tokens hold over half" in notes_of(measure, model, pool=8)
+    for rows in ("mean", "last"):
+        assert "over half" not in notes_of(measure, model, pool=8, rows=rows)
