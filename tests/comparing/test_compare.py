@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.decomposition import PCA
 
 import effdim
 from effdim import EffdimError
+from effdim.runs import kept
 
 KEEP = {"count": 6, "keep_states": 999, "keep_components": True}
 
@@ -91,9 +93,10 @@ def test_runs_that_are_hard_to_compare(measure):
         effdim.compare(a, a, adjust="length")
 
 
-@pytest.mark.parametrize("strip", [10**9, 20_000])
-def test_cka_and_its_floor_equal_the_oracle(measure, deeper, monkeypatch, strip):
-    monkeypatch.setattr("effdim.geometry.similarity.STRIP_VALUES", strip)
+@pytest.mark.parametrize("limit", [10**9, 20_000])
+def test_cka_and_its_floor_equal_the_oracle(measure, deeper, monkeypatch, limit):
+    monkeypatch.setattr("effdim.geometry.similarity.TILE_VALUES", limit)
+    monkeypatch.setattr("effdim.comparing.space.HELD_BYTES", limit)
     a, b = measure(**KEEP), measure(model=deeper, **KEEP)
     table = effdim.compare(a, b).similarity.set_index(["view", "layer_a", "layer_b"])
     assert list(table) == ["cka", "cka_floor"] and len(table) == 2 * 5 * 8
@@ -104,6 +107,31 @@ def test_cka_and_its_floor_equal_the_oracle(measure, deeper, monkeypatch, strip)
     assert effdim.compare(a, a).similarity.query("layer_a == layer_b")[
         "cka"
     ].tolist() == pytest.approx([1] * 10)
+
+
+def states_run(seed, samples, rows, keep, layers=1):
+    rng = np.random.default_rng(seed)
+    states = {f"h{n}": rng.standard_normal((samples, rows, 8)) for n in range(layers)}
+    return effdim.from_states(states, inputs="x", keep_states=keep)
+
+
+def test_a_layer_is_read_once_for_cka_and_once_for_its_floor(monkeypatch):
+    a, b = (states_run(seed, 6, 20, 120, layers=5) for seed in (0, 1))
+    reads = Mock(wraps=kept.states)
+    monkeypatch.setattr(kept, "states", reads)
+    monkeypatch.setattr("effdim.geometry.similarity.TILE_VALUES", 2000)
+    assert effdim.compare(a, b).similarity["cka_floor"].notna().all()
+    assert reads.call_count == 2 * (5 + 5)
+
+
+@pytest.mark.filterwarnings("ignore:There are too few samples")
+@pytest.mark.parametrize(
+    ("samples", "keep", "cause"), [(6, 12, "Raise keep.states"), (1, 50, "needs 2 windows")]
+)
+def test_the_floor_is_empty_where_too_few_rows_support_it(samples, keep, cause):
+    both = effdim.compare(*(states_run(seed, samples, 50, keep) for seed in (0, 1)))
+    assert both.similarity["cka"].notna().all() and both.similarity["cka_floor"].isna().all()
+    assert cause in both.notes[0]
 
 
 def test_shared_sinks_and_positions_are_not_taken_for_similarity():

@@ -1,7 +1,8 @@
 """`effdim.compare`."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,16 +10,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from effdim.api.result import Result, load
-from effdim.comparing.difference import (
-    COVARIATE,
-    are_paired,
-    cautions,
-    difference_table,
-    differences,
-    side_of,
-)
-from effdim.comparing.space import SHARED_COORDINATES, overlap_table, similarity_table
+from effdim.comparing.cautions import cautions
+from effdim.comparing.difference import check_adjustable, difference_table, differences
+from effdim.comparing.matching import are_paired, layer_pairs, shared_views, values_of
+from effdim.comparing.space import compare_spaces
 from effdim.errors import EffdimError, EffdimWarning
+from effdim.messages.wording import counted, layer_list
+from effdim.runs.contents import Note, warning
 from effdim.runs.labels import run_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles
@@ -40,6 +38,7 @@ class Comparison:
     overlap: pd.DataFrame | None
     warnings: list[str]
     notes: list[str]
+    remarks: list[Note]  # the warnings and then the notes, with their kinds
 
     def __repr__(self) -> str:
         return "<effdim.Comparison: {} against {}>".format(*self._names())
@@ -51,9 +50,9 @@ class Comparison:
         rows = self.difference[self.difference["metric"] == metric]
         if rows.empty:
             raise EffdimError(f"The runs do not both have the metric {metric!r}.")
-        test = ("paired" if self.paired else "unpaired") + (
-            f", at equal {self.adjust}" if self.adjust else ""
-        )
+        test = "paired" if self.paired else "unpaired"
+        if self.adjust:
+            test += f", at equal {self.adjust}"
         return comparison_figure(
             self._names(), test, self.a.layers, rows, self.similarity, self.overlap
         )
@@ -66,6 +65,7 @@ class Comparison:
         tables = {f"{x}.csv": getattr(self, x) for x in ("difference", "similarity", "overlap")}
         tables = {name: table for name, table in tables.items() if table is not None}
         record = {name: getattr(self, name) for name in ("paired", "adjust", "warnings", "notes")}
+        record["remarks"] = [asdict(note) for note in self.remarks]
         runs = {"a": self.a.info, "b": self.b.info}
         owned = OwnedFiles(folder, "comparison")
         with owned.replacing([*tables, "comparison.json"], ["comparison.png"]) as (draft, figures):
@@ -86,36 +86,60 @@ def compare(
 ) -> Comparison:
     """Compare the real conditions of two runs, given as results or folders, at a's threshold.
 
-    `adjust="distinct_tokens"` gives the difference at equal numbers of distinct tokens.
+    `adjust` names a column with one value a sample, such as `"distinct_tokens"`, and gives the
+    difference at equal values of it.
     """
-    if adjust not in (None, COVARIATE):
-        raise EffdimError(f"adjust must be None or {COVARIATE!r}; got {adjust!r}.")
-    first, second = (each if isinstance(each, Result) else load(each) for each in (a, b))
-    views = [view for view in first.settings.views if view in second.settings.views]
-    if not views:
-        raise EffdimError(
-            f"The runs have no view in common: one has {', '.join(first.settings.views)} and the "
-            f"other {', '.join(second.settings.views)}. Measure both with the same views."
-        )
+    first = a if isinstance(a, Result) else load(a)
+    second = b if isinstance(b, Result) else load(b)
+    _check_comparable(first, second)
     threshold = first.settings.threshold
-    sides = side_of(first, threshold), side_of(second, threshold)
-    if adjust and any(side.covariate is None for side in sides):
-        raise EffdimError(f"A run from states has no {COVARIATE} to adjust for. Drop adjust=.")
+    values = (values_of(first, threshold), values_of(second, threshold))
+    if adjust is not None:
+        check_adjustable(*values, adjust)
 
-    said = list(cautions(*sides, adjusted=bool(adjust)))
-    if alone := sorted(set(first.settings.views) ^ set(second.settings.views)):
-        said.append(f"Only one of the runs has the view {' or '.join(alone)}, which is left out.")
-    if threshold != second.settings.threshold:
-        said.append(f"The runs differ in threshold, so both are counted at a's, {threshold:g}.")
-    difference = difference_table(*sides, differences(*sides, adjusted=bool(adjust)))
-    similarity = similarity_table(first, second, views, said.append)
-    overlap = overlap_table(first, second, views)
-
-    said = list(dict.fromkeys(said))
-    for message in said:
-        warnings.warn(message, EffdimWarning, stacklevel=2)
-    paired, notes = (
-        are_paired(first.record, second.record),
-        [] if overlap is None else [SHARED_COORDINATES],
+    found = differences(*values, adjust)
+    spaces = compare_spaces(first, second)
+    said = [*cautions(*values, adjust), *_about_settings(first, second)]
+    remarks = sorted(dict.fromkeys(said + spaces.remarks), key=lambda note: not note.is_warning)
+    comparison = Comparison(
+        first,
+        second,
+        paired=are_paired(first.record, second.record),
+        adjust=adjust,
+        difference=difference_table(*values, found),
+        similarity=spaces.similarity,
+        overlap=spaces.overlap,
+        warnings=[note.text for note in remarks if note.is_warning],
+        notes=[note.text for note in remarks if not note.is_warning],
+        remarks=remarks,
     )
-    return Comparison(first, second, paired, adjust, difference, similarity, overlap, said, notes)
+    for message in comparison.warnings:
+        warnings.warn(message, EffdimWarning, stacklevel=2)
+    return comparison
+
+
+def _check_comparable(a: Result, b: Result) -> None:
+    if not shared_views(a.record, b.record):
+        raise EffdimError(
+            f"The runs have no view in common: one has {', '.join(a.settings.views)} and the "
+            f"other {', '.join(b.settings.views)}. Measure both with the same views."
+        )
+    if not layer_pairs(a, b)[0]:
+        raise EffdimError(
+            f"The runs have no layers at the same depth: one has {_depths(a)}, and the other "
+            f"{_depths(b)}.\nMeasure both at the same layers, such as 'layers=[0%,50%,100%]'."
+        )
+
+
+def _depths(run: Result) -> str:
+    return f"{layer_list(run.layers.numbers)} of {counted(run.layers.blocks, 'block')}"
+
+
+def _about_settings(a: Result, b: Result) -> Iterator[Note]:
+    alone = " or ".join(sorted(set(a.settings.views) ^ set(b.settings.views)))
+    if alone:
+        yield warning("views", f"Only one of the runs has the view {alone}, which is left out.")
+    threshold = a.settings.threshold
+    if threshold != b.settings.threshold:
+        text = f"The runs differ in threshold, so both are counted at a's, {threshold:g}."
+        yield warning("threshold", text)

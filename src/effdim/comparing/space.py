@@ -1,26 +1,59 @@
 """Is it the same space? CKA between kept rows, and the overlap between kept components."""
 
-from functools import partial
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from effdim.comparing.difference import same_records, same_tokens
+from effdim.comparing.matching import (
+    layer_pairs,
+    same_records,
+    same_tokens,
+    shared_names,
+    shared_views,
+)
+from effdim.errors import EffdimError
 from effdim.geometry.dimension import count_components
-from effdim.geometry.similarity import Layer, cka, overlaps
+from effdim.geometry.similarity import cka, overlaps
 from effdim.geometry.spectrum import EPS32, scaled
 from effdim.geometry.views import VIEWS
 from effdim.messages import Warn
-from effdim.messages.wording import layer_list
+from effdim.messages.wording import counted, layer_list
 from effdim.runs import kept
+from effdim.runs.contents import Note, warning
 from effdim.runs.data import RunData
+from effdim.runs.layers import first_layer
 
 SINK_SHARE = 0.25  # of the variance; CKA goes by its square, and sinks share one direction
+MIN_FLOOR_ROWS = 20  # unrelated rows give a CKA of about ±1.4 / rows
+HELD_BYTES = 250_000_000  # of one run's rows; more wait in a temporary file
 _WINDOW = 2**32  # more than any position
 SHARED_COORDINATES = (
     "Overlap assumes shared coordinates: one model on two texts, or a model and its fine-tune. "
     "Between models that were trained apart it is at chance, however alike they are."
 )
+
+
+@dataclass(frozen=True)
+class Spaces:
+    similarity: pd.DataFrame | None
+    overlap: pd.DataFrame | None
+    remarks: list[Note]
+
+
+def compare_spaces(a: RunData, b: RunData) -> Spaces:
+    views = shared_views(a.record, b.record)
+    overlap = overlap_table(a, b, views)
+    remarks = [] if overlap is None else [Note("shared_coordinates", SHARED_COORDINATES)]
+    if not (a.settings.keep.states and b.settings.keep.states and views):
+        return Spaces(None, overlap, remarks)
+    if not rows_match(a, b):
+        text = "There is no CKA: it needs kept rows of the same windows, or of the same records."
+        return Spaces(None, overlap, [*remarks, warning("cka", text)])
+    parts = [_similarity(a, b, view, remarks) for view in views]
+    return Spaces(pd.concat(parts, ignore_index=True), overlap, remarks)
 
 
 def rows_match(a: RunData, b: RunData) -> bool:
@@ -30,42 +63,29 @@ def rows_match(a: RunData, b: RunData) -> bool:
     return len(are_tokens) == 1 and same_tokens(a.record, b.record)
 
 
+# Until report/ has moved to compare_spaces.
 def similarity_table(a: RunData, b: RunData, views: list[str], warn: Warn) -> pd.DataFrame | None:
-    if not (a.settings.keep.states and b.settings.keep.states):
-        return None
-    if not rows_match(a, b):
-        warn("There is no CKA: it needs kept rows of the same windows, or of the same records.")
-        return None
-    parts, windows = [], a.record.text.samples * a.settings.sample.pool
-    for view in views:
-        places = [_places(run, view) for run in (a, b)]
-        _, in_a, in_b = np.intersect1d(places[0], places[1], return_indices=True)
-        if len(in_a) < min(map(len, places)) / 2:
-            warn(f"The runs share only {len(in_a)} kept rows in {view}. Give both the same seed.")
-        values = cka(_layers(a, view, in_a), _layers(b, view, in_b), len(in_a))
-        for run, chosen in ((a, in_a), (b, in_b)):
-            _warn_of_sinks(run, view, chosen, warn)
-        floor = np.full_like(values, np.nan)
-        if windows > 1:
-            moved = (places[1] + _WINDOW) % (windows * _WINDOW)
-            _, in_a, in_b = np.intersect1d(places[0], moved, return_indices=True)
-            floor = cka(_layers(a, view, in_a), _layers(b, view, in_b), len(in_a))
-        layer_a, layer_b = np.meshgrid(a.layers.numbers, b.layers.numbers, indexing="ij")
-        columns = {"layer_a": layer_a, "layer_b": layer_b, "cka": values, "cka_floor": floor}
-        parts.append(pd.DataFrame({"view": view} | {k: x.ravel() for k, x in columns.items()}))
-    return pd.concat(parts, ignore_index=True)
+    spaces = compare_spaces(a, b)
+    for note in spaces.remarks:
+        if note.is_warning:
+            warn(note.text)
+    return spaces.similarity
 
 
 def overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | None:
     width = a.record.model.width
-    is_one_shape = width == b.record.model.width and a.layers.numbers == b.layers.numbers
-    if not (a.settings.keep.components and b.settings.keep.components and is_one_shape):
+    pairs = _same_layers(a, b)
+    have_components = a.settings.keep.components and b.settings.keep.components
+    if not (have_components and pairs and views and width == b.record.model.width):
         return None
     rows = []
     for view in views:
-        for layer in a.layers.numbers:
+        for layer, layer_b in pairs:
             variances, vectors, within = (
-                [kept.component_array(run, layer, view, name) for run in (a, b)]
+                (
+                    kept.component_array(a, layer, view, name),
+                    kept.component_array(b, layer_b, view, name),
+                )
                 for name in ("variances", "vectors", "within")
             )
             k = min(int(count_components(each, a.settings.threshold)) for each in variances)
@@ -77,6 +97,62 @@ def overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | No
     return pd.DataFrame(rows, columns=["view", "layer", "k", "overlap", "chance", "within"])
 
 
+def _same_layers(a: RunData, b: RunData) -> list[tuple[int, int]]:
+    """The numbers of those that could share coordinates."""
+    if shared_names(a, b):
+        places = zip(*layer_pairs(a, b), strict=True)
+        return [(a.layers.numbers[in_a], b.layers.numbers[in_b]) for in_a, in_b in places]
+    shapes = {(run.layers.blocks, first_layer(run.settings.site)) for run in (a, b)}
+    if len(shapes) > 1:
+        return []
+    return [(number, number) for number in a.layers.numbers if number in b.layers.numbers]
+
+
+def _similarity(a: RunData, b: RunData, view: str, remarks: list[Note]) -> pd.DataFrame:
+    values = _cka(a, b, view, remarks)
+    floor = _floor(a, b, view, remarks)
+    layer_a, layer_b = np.meshgrid(a.layers.numbers, b.layers.numbers, indexing="ij")
+    columns = {"layer_a": layer_a, "layer_b": layer_b, "cka": values, "cka_floor": floor}
+    return pd.DataFrame({"view": view} | {name: each.ravel() for name, each in columns.items()})
+
+
+def _cka(a: RunData, b: RunData, view: str, remarks: list[Note]) -> np.ndarray:
+    places_a = _places(a, view)
+    places_b = _places(b, view)
+    _, in_a, in_b = np.intersect1d(places_a, places_b, return_indices=True)
+    if len(in_a) < min(len(places_a), len(places_b)) / 2:
+        text = (
+            f"The runs share only {len(in_a)} kept rows in {view}. Give both the same seed, "
+            "keep.states and sample settings."
+        )
+        remarks.append(warning("cka", text, view))
+    if not len(in_a):
+        return np.full((len(a.layers), len(b.layers)), np.nan)
+    first = _layers(a, view, in_a)
+    second = _layers(b, view, in_b)
+    remarks += _about_sinks(a, view, in_a, first)
+    remarks += _about_sinks(b, view, in_b, second)
+    return cka(first, second)
+
+
+def _floor(a: RunData, b: RunData, view: str, remarks: list[Note]) -> np.ndarray:
+    """The CKA with b's windows moved on by one."""
+    windows = a.record.text.samples * a.settings.sample.pool
+    moved = (_places(b, view) + _WINDOW) % (windows * _WINDOW)
+    _, in_a, in_b = np.intersect1d(_places(a, view), moved, return_indices=True)
+    if windows == 1:
+        cause = "it needs 2 windows. Raise sample.count."
+    elif len(in_a) < MIN_FLOOR_ROWS:
+        cause = (
+            f"it needs {MIN_FLOOR_ROWS} pairs of kept rows at one position of adjacent windows, "
+            f"and has {counted(len(in_a), 'pair')}. Raise keep.states."
+        )
+    else:
+        return cka(_layers(a, view, in_a), _layers(b, view, in_b))
+    remarks.append(Note("cka_floor", f"cka_floor is empty in {view}: {cause}", view))
+    return np.full((len(a.layers), len(b.layers)), np.nan)
+
+
 def _places(run: RunData, view: str) -> np.ndarray:
     """One number for each kept row's window and position."""
     places = kept.row_column(run, view, "window") * _WINDOW
@@ -84,26 +160,45 @@ def _places(run: RunData, view: str) -> np.ndarray:
     return places + kept.row_column(run, view, "position") if is_token else places
 
 
-def _layers(run: RunData, view: str, chosen: np.ndarray) -> list[Layer]:
-    def read(layer: int) -> np.ndarray:
+def _layers(run: RunData, view: str, chosen: np.ndarray) -> list[np.ndarray]:
+    """The chosen rows of each layer, as the view scales them."""
+    layers = []
+    for layer in run.layers.numbers:
         rows = kept.states(run, layer, view)[chosen]
-        return scaled(rows.astype(np.float64), VIEWS[view], EPS32) if VIEWS[view].scaling else rows
+        if VIEWS[view].scaling:
+            rows = scaled(rows.astype(np.float64), VIEWS[view], EPS32)
+        layers.append(rows if rows.nbytes * len(run.layers) <= HELD_BYTES else _on_disk(rows))
+    return layers
 
-    return [partial(read, layer) for layer in run.layers.numbers]
+
+def _on_disk(rows: np.ndarray) -> np.ndarray:
+    try:
+        with tempfile.TemporaryFile() as file:
+            rows.tofile(file)
+            return np.memmap(file, rows.dtype, "r", shape=rows.shape)
+    except OSError as error:
+        raise EffdimError(
+            f"CKA needs room for the kept rows in {tempfile.gettempdir()}: "
+            f"{error.strerror or error}. Set TMPDIR to a larger disk."
+        ) from None
 
 
-def _warn_of_sinks(run: RunData, view: str, chosen: np.ndarray, warn: Warn) -> None:
-    sinks, decided = kept.row_column(run, view, "sink")[chosen], []
+def _about_sinks(
+    run: RunData, view: str, chosen: np.ndarray, layers: list[np.ndarray]
+) -> Iterator[Note]:
+    sinks = kept.row_column(run, view, "sink")[chosen]
     if not sinks.any():
         return
-    for layer, read in zip(run.layers.numbers, _layers(run, view, chosen), strict=True):
-        rows = read()
+    decided = []
+    for number, rows in zip(run.layers.numbers, layers, strict=True):
         distances = np.square(rows - rows.mean(0), dtype=np.float64).sum(1)
         # In a tiny sample, sinks hold a large share just by their number.
         if distances[sinks].sum() > max(SINK_SHARE, 2 * sinks.mean()) * distances.sum():
-            decided.append(layer)
+            decided.append(number)
     if decided:
-        warn(
+        yield warning(
+            "cka",
             f"In {view}, sinks decide the CKA of {layer_list(decided)}: their few rows hold much "
-            "of the variance, and make unrelated states look alike. Read no_sinks."
+            "of the variance, and make unrelated states look alike. Read no_sinks.",
+            view,
         )

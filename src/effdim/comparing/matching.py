@@ -1,0 +1,120 @@
+"""What meets what in two runs: their values, samples and layers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from effdim.geometry.statistics import ROUND_OFF
+from effdim.geometry.two_runs import Covariates
+from effdim.measuring.quantities import counts_at
+from effdim.runs.data import RunData
+from effdim.runs.layers import Layers
+from effdim.runs.record import Record
+from effdim.runs.tables import metric_arrays
+
+
+@dataclass(frozen=True)
+class RunValues:
+    """All that a difference needs of one run, which is far less than the run."""
+
+    record: Record
+    layers: Layers
+    values: dict[tuple[str, str], np.ndarray]  # by view and metric: (samples, layers)
+    sizes: dict[tuple[str, str], np.ndarray]  # the same of `rows` and `ceiling`
+    counts: tuple[str, ...]  # the metrics that lie between 0 and the width
+
+    def per_sample(self, view: str, column: str) -> np.ndarray | None:
+        """A column's value in each sample, if it has one for all layers."""
+        values = self.values.get((view, column), self.sizes.get((view, column)))
+        if values is None or not np.allclose(values, values[:, :1], rtol=ROUND_OFF, atol=0):
+            return None
+        return values[:, 0]
+
+    @property
+    def covariate(self) -> np.ndarray | None:
+        return self.per_sample(self.record.settings.views[0], "distinct_tokens")
+
+
+class HasLayers(Protocol):
+    @property
+    def record(self) -> Record: ...
+
+    @property
+    def layers(self) -> Layers: ...
+
+
+def values_of(run: RunData, threshold: float) -> RunValues:
+    values = {key: each["real"] for key, each in metric_arrays(run.samples).items()}
+    if threshold != run.settings.threshold:
+        for view in run.settings.views:
+            recounted = counts_at(run, "real", view, [threshold])
+            values |= {(view, metric): each[0] for metric, each in recounted.items()}
+    real = run.samples[run.samples["condition"] == "real"].sort_values(["sample", "layer"])
+    sizes = {
+        (str(view), column): table[column].to_numpy(np.float64).reshape(-1, len(run.layers))
+        for view, table in real.groupby("view")
+        for column in ("rows", "ceiling")
+    }
+    counts = tuple(name for name, column in run.metrics.items() if column.is_count)
+    return RunValues(run.record, run.layers, values, sizes, counts)
+
+
+def shared_views(a: Record, b: Record) -> list[str]:
+    return [view for view in a.settings.views if view in b.settings.views]
+
+
+def covariates_of(a: RunValues, b: RunValues, view: str, column: str) -> Covariates | None:
+    first = a.per_sample(view, column)
+    second = b.per_sample(view, column)
+    return None if first is None or second is None else (first, second)
+
+
+def same_tokens(a: Record, b: Record) -> bool:
+    """And cut into the same windows, which the hash does not show."""
+    cuts = [(x.text.samples * x.settings.sample.pool, x.text.longest_window) for x in (a, b)]
+    return a.text.token_ids_sha256 == b.text.token_ids_sha256 and cuts[0] == cuts[1]
+
+
+def same_records(a: Record, b: Record) -> bool:
+    return a.text.records_sha256 is not None and a.text.records_sha256 == b.text.records_sha256
+
+
+def are_paired(a: Record, b: Record) -> bool:
+    return a.text.samples == b.text.samples and (same_tokens(a, b) or same_records(a, b))
+
+
+def are_states(a: Record, b: Record) -> bool:
+    return a.model.type == b.model.type == "states"
+
+
+def shared_names(a: HasLayers, b: HasLayers) -> list[str]:
+    """A model's "block 3" says nothing about its depth, so only a user's own names count."""
+    if not are_states(a.record, b.record):
+        return []
+    return [name for name in a.layers.names if name in b.layers.names]
+
+
+def layer_pairs(a: HasLayers, b: HasLayers) -> tuple[list[int], list[int]]:
+    """Places in a's layers, and the place in b's that each meets. There may be none."""
+    names = shared_names(a, b)
+    if not names:
+        return matched_layers(a.layers, b.layers)
+    return [a.layers.names.index(x) for x in names], [b.layers.names.index(x) for x in names]
+
+
+def matched_layers(a: Layers, b: Layers) -> tuple[list[int], list[int]]:
+    """By the nearest depth. A final norm meets only another."""
+    # Where b lacks blocks, its nearest may be far off. One depth, taken to each model's nearest
+    # block, differs by no more than this.
+    farthest = 0.5 / a.blocks + 0.5 / b.blocks - 1e-9
+    has_every_block = set(range(1, b.blocks + 1)) <= set(b.numbers)
+    in_a = []
+    in_b = []
+    for place, depth in enumerate(a.depths):
+        alike = np.flatnonzero((b.depths > 1) == (depth > 1))
+        distances = np.abs(b.depths[alike] - depth)
+        if len(alike) and (has_every_block or distances.min() < farthest):
+            in_a.append(place)
+            in_b.append(int(alike[distances.round(9).argmin()]))
+    return in_a, in_b
