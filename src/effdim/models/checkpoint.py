@@ -33,6 +33,7 @@ class Checkpoint:
     location: Location
     fingerprint: str | None
     config: Any
+    tokenizers: Tokenizers
     vocabulary: Vocabulary
     context: int | None
     module: Any = None  # a caller's own model
@@ -181,6 +182,7 @@ def _described(
         location,
         fingerprint=None,
         config=config,
+        tokenizers=tokenizers,
         vocabulary=vocabulary,
         context=context,
         module=module,

@@ -154,7 +154,8 @@ def _trunk_of(model: Any) -> tuple[nn.Module, Forward]:
     has_decoder = "decoder_input_ids" in inspect.signature(trunk.forward).parameters
     if has_decoder:
         trunk = trunk.get_encoder()
-    if model is trunk or (model is inner and adds_only_a_head(model)):
+    takes_features = hasattr(model, "default_prompt_name")  # a SentenceTransformer
+    if model is trunk or takes_features or (model is inner and adds_only_a_head(model)):
         return trunk, partial(run, trunk)
     head = inner.get_output_embeddings()
 
