@@ -115,6 +115,14 @@ def test_unequal_rows_are_warned_of_and_can_be_adjusted_for(measure):
     assert not any("rows" in each for each in effdim.compare(a, records(sizes[0], 1000)).warnings)
 
 
+@pytest.mark.parametrize(("widths", "ceilings"), [((4, 60), "(4 and 39)"), ((50, 60), None)])
+def test_widths_are_noted_where_they_set_unequal_ceilings(widths, ceilings):
+    rng = np.random.default_rng(0)
+    runs = (effdim.from_states({"h": rng.standard_normal((6, 40, width))}) for width in widths)
+    notes = effdim.compare(*runs).notes
+    assert ceilings in notes[0] if ceilings else not notes
+
+
 def test_layers_from_states_meet_by_name():
     rng = np.random.default_rng(0)
     states = {name: rng.standard_normal((6, 40, 4)) * (1 + at) for at, name in enumerate("abc")}

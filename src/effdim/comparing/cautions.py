@@ -42,6 +42,7 @@ def cautions(a: RunValues, b: RunValues, adjust: str | None = None) -> Iterator[
     yield from _about_samples(a.record, b.record, adjusted=adjust is not None)
     for view in shared_views(a.record, b.record)[:1]:
         yield from _about_overlap(a, b, view, adjust) if adjust else _about_vocabulary(a, b, view)
+    yield from _about_ceilings(a, b)
     yield from _about_quantization(a.record, b.record)
 
 
@@ -151,6 +152,20 @@ def _about_vocabulary(a: RunValues, b: RunValues, view: str) -> Iterator[Note]:
             f"The texts differ in distinct tokens ({_ranges(distinct)} a sample), which moves a "
             'count by itself. effdim.compare(a, b, adjust="distinct_tokens") removes that.',
         )
+
+
+def _about_ceilings(a: RunValues, b: RunValues) -> Iterator[Note]:
+    """Those that the widths set. Unequal rows have a warning of their own."""
+    narrower = min(a.record.model.width, b.record.model.width)
+    for view in shared_views(a.record, b.record)[:1]:
+        first = a.sizes[view, "ceiling"].max()
+        second = b.sizes[view, "ceiling"].max()
+        if first != second and min(first, second) == narrower:
+            yield Note(
+                "ceilings",
+                f"The runs differ in ceiling ({first:.0f} and {second:.0f}), the most that a count "
+                "can be. A difference between their counts may reflect only that.",
+            )
 
 
 def _about_quantization(a: Record, b: Record) -> Iterator[Note]:
