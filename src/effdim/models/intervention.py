@@ -1,8 +1,9 @@
-"""Changing one layer's states in a causal language model, and scoring what it then predicts."""
+"""Changing a layer of a causal language model, or skipping blocks, and scoring its predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from effdim.models.network import Network
 from effdim.models.trace import forward_replaced, hooked, state_in, state_out
 
 Change = Callable[[Tensor], Tensor]
+# How a block fails when it lacks what an earlier one should have left for it.
+_MISSING_INPUT = (KeyError, IndexError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,15 @@ class Intact:
     block_outputs: list[Any]
     head_input: Tensor
     log_probs: list[Tensor] | None  # by chunk, if there was room to keep them
+
+
+@dataclass(frozen=True)
+class Damage:
+    """What a change does to the predictions in one window, in nats."""
+
+    kl: float  # from the intact model
+    loss_rise: float
+    losses: Tensor  # the changed model's, for each token but the first
 
 
 class Predictor:
@@ -38,28 +50,34 @@ class Predictor:
             self.replays = self._can_replay(self.intact(network.probe, keep_log_probs=False))
 
     def intact(self, ids: Tensor, keep_log_probs: bool) -> Intact:
-        outputs: list[Any] = []
         with ExitStack() as hooks:
-            for block in set(self.network.anatomy.blocks):
-                hooks.enter_context(hooked(block, after=lambda out: outputs.append(_cloned(out))))
+            outputs = _recorded_outputs(self.network, hooks)
             head_input = self.head.input_of(ids)
         log_probs = list(self.head.log_probs(head_input)) if keep_log_probs else None
         return Intact(ids, outputs, head_input, log_probs)
 
     def damage(self, intact: Intact, layer: int, change: Change) -> tuple[float, float]:
         """The mean KL divergence from the intact model, and the rise in next-token loss."""
-        changed = self.head.log_probs(self._changed_head_input(intact, layer, change))
+        damage = self.compare(intact, self._changed_head_input(intact, layer, change))
+        return damage.kl, damage.loss_rise
+
+    def compare(self, intact: Intact, head_input: Tensor) -> Damage:
+        changed = self.head.log_probs(head_input)
         unchanged = intact.log_probs or self.head.log_probs(intact.head_input)
         targets = intact.ids[0, 1:, None]
-        kl = rise = 0.0
+        kl = 0.0
+        rise = 0.0
+        losses = []
         for before, after in zip(unchanged, changed, strict=True):
-            actual, targets = targets[: len(before)], targets[len(before) :]
+            actual = targets[: len(before)].to(after.device)
+            targets = targets[len(before) :]
+            losses.append(-after.gather(1, actual)[:, 0].cpu())
             # Where a model rules a token out, both are minus infinity.
             drop = torch.sub(before, after, out=after).nan_to_num_(0.0)
-            rise += float(drop.gather(1, actual.to(drop.device)).cpu().double().sum())
+            rise += float(drop.gather(1, actual).cpu().double().sum())
             kl += float(drop.mul_(before.exp()).sum(-1).cpu().double().sum())
         predictions = intact.ids.shape[1] - 1
-        return kl / predictions, rise / predictions
+        return Damage(kl / predictions, rise / predictions, torch.cat(losses))
 
     def _changed_head_input(self, intact: Intact, layer: int, change: Change) -> Tensor:
         blocks = self.network.anatomy.blocks
@@ -86,11 +104,7 @@ class Predictor:
                 for block, output in zip(blocks[:layer], intact.block_outputs, strict=False):
                     hooks.enter_context(_replaying(block, output))
             head_input = self.head.input_of(intact.ids)
-        if not head_input.isfinite().all():
-            raise EffdimError(
-                f"Projecting layer {layer} makes {self.network.name} overflow in "
-                f"{head_input.dtype}. Use model.dtype=float32."
-            )
+        _check_finite(head_input, f"Projecting layer {layer}", self.network)
         return head_input
 
     def _can_replay(self, intact: Intact) -> bool:
@@ -104,9 +118,101 @@ class Predictor:
                     stack.enter_context(_replaying(block, output))
                     if not torch.equal(self.head.input_of(intact.ids), intact.head_input):
                         return False
-        except (KeyError, IndexError, TypeError, AttributeError):
+        except _MISSING_INPUT:
             return False
         return True
+
+
+class Skipper(Predictor):
+    """A skipped block hands on its input. Blocks count from 1. Use it within `running`."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network, "ablation=skip")
+        with precision_set(tf32=False):
+            can_skip = self.replays and self._needs_only_states()
+        if not can_skip:
+            raise EffdimError(
+                f"The blocks of {network.name} share weights, or hand each other more than one "
+                "state a token, so none can be removed exactly. Use ablation=project."
+            )
+
+    def intact_with_cosines(self, ids: Tensor, keep_log_probs: bool) -> tuple[Intact, Tensor]:
+        """With each block's mean of 1 − cos(input, output)."""
+        states = []
+
+        def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            states.append(state_in(args, kwargs).clone())
+
+        with hooked(self.network.anatomy.blocks[0], before):
+            intact = self.intact(ids, keep_log_probs)
+        _check_finite(intact.head_input, "The text", self.network)
+        states += map(state_out, intact.block_outputs)
+        pairs = pairwise(state.cpu().double() for state in states)
+        cosines = [torch.cosine_similarity(*pair, dim=-1).mean() for pair in pairs]
+        return intact, 1 - torch.stack(cosines)
+
+    def damages(self, intact: Intact, gone: list[int], candidates: list[int]) -> Iterator[Damage]:
+        """Of skipping each candidate, together with the blocks that are gone."""
+        outputs = intact.block_outputs
+        known = min(gone, default=len(outputs) + 1) - 1  # blocks whose outputs still hold
+        if gone and len(candidates) > 1:
+            # One pass without them, from which each candidate's can then start.
+            with ExitStack() as hooks:
+                outputs = _recorded_outputs(self.network, hooks)
+                self._without(gone, intact, intact.block_outputs[:known])
+            known = len(outputs)
+        for block in candidates:
+            head_input = self._without([*gone, block], intact, outputs[: min(known, block - 1)])
+            yield self.compare(intact, head_input)
+
+    def _without(self, skipped: Collection[int], intact: Intact, known: list[Any]) -> Tensor:
+        """The head's input. `known` are the first blocks' outputs, so those need not run."""
+        with ExitStack() as hooks:
+            for at, block in enumerate(self.network.anatomy.blocks):
+                if at < len(known):
+                    hooks.enter_context(_replaying(block, known[at]))
+                elif at + 1 in skipped:
+                    hooks.enter_context(_handing_on(block, intact.block_outputs[at]))
+            head_input = self.head.input_of(intact.ids)
+        _check_finite(head_input, f"Skipping block {max(skipped)}", self.network)
+        return head_input
+
+    def _needs_only_states(self) -> bool:
+        """Whether all else that a block returns, such as its attention weights, goes unread."""
+
+        def state_alone(output: Any) -> Any:
+            return _only_state(output, state_out(output))
+
+        expected = self.head.input_of(self.network.probe)
+        try:
+            with ExitStack() as hooks:
+                for block in self.network.anatomy.blocks:
+                    hooks.enter_context(hooked(block, after=state_alone))
+                return torch.equal(self.head.input_of(self.network.probe), expected)
+        except _MISSING_INPUT:
+            return False
+
+
+def _recorded_outputs(network: Network, hooks: ExitStack) -> list[Any]:
+    """A list that the blocks' outputs join for as long as `hooks` is open."""
+    outputs: list[Any] = []
+    for block in set(network.anatomy.blocks):
+        hooks.enter_context(hooked(block, after=lambda output: outputs.append(_cloned(output))))
+    return outputs
+
+
+def _check_finite(head_input: Tensor, cause: str, network: Network) -> None:
+    if not head_input.isfinite().all():
+        raise EffdimError(
+            f"{cause} makes {network.name} overflow in {head_input.dtype}. Use model.dtype=float32."
+        )
+
+
+def _only_state(output: Any, state: Tensor) -> Any:
+    """The state, in the form of a block's output."""
+    if isinstance(output, tuple | list):
+        return type(output)([state, *[None] * (len(output) - 1)])
+    return state
 
 
 def _with_state(output: Any, state: Tensor) -> Any:
@@ -119,3 +225,9 @@ def _cloned(output: Any) -> Any:
 
 def _replaying(block: nn.Module, output: Any) -> AbstractContextManager[None]:
     return forward_replaced(block, lambda *args, **kwargs: _cloned(output))
+
+
+def _handing_on(block: nn.Module, output: Any) -> AbstractContextManager[None]:
+    return forward_replaced(
+        block, lambda *args, **kwargs: _only_state(output, state_in(args, kwargs))
+    )
