@@ -67,7 +67,16 @@ class Head:
             losses[start:end] = -chunk.gather(1, targets[start:end].to(chunk.device)).cpu()
             start = end
             del chunk  # or it would live beside the next
+        self.check_numbers(losses)
         return losses.view(len(ids), ids.shape[1] - 1)
+
+    def check_numbers(self, losses: Tensor) -> None:
+        """Logits can overflow where no state does."""
+        if losses.isnan().any():
+            raise EffdimError(
+                f"The logits of {self.network.name} hold NaN or infinity. If it runs in float16, "
+                "use model.dtype=bfloat16 or float32."
+            )
 
     def _logits(self, chunk: Tensor) -> Tensor:
         if self._has_last_word:
@@ -111,6 +120,7 @@ def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:
     """Whether they are equal, up to the round-off of a model that computes in `dtype`."""
     if first.shape != second.shape:
         return False
-    first, second = (each.cpu().float().nan_to_num(0, 0, 0) for each in (first, second))
+    first = first.cpu().float().nan_to_num(0, 0, 0)
+    second = second.cpu().float().nan_to_num(0, 0, 0)
     tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
     return bool((first - second).norm() <= tolerance * second.norm())

@@ -15,6 +15,7 @@ from effdim.models.head import Head
 from effdim.models.network import Network
 from effdim.models.trace import forward_replaced, hooked, state_in, state_out
 
+KEPT_LOGITS = 2**28  # 1 GB. Beyond that, the intact predictions are recomputed for each trial.
 Change = Callable[[Tensor], Tensor]
 # How a block fails when it lacks what an earlier one should have left for it.
 _MISSING_INPUT = (KeyError, IndexError, TypeError, AttributeError)
@@ -72,6 +73,7 @@ class Predictor:
             actual = targets[: len(before)].to(after.device)
             targets = targets[len(before) :]
             losses.append(-after.gather(1, actual)[:, 0].cpu())
+            self.head.check_numbers(losses[-1])
             # Where a model rules a token out, both are minus infinity.
             drop = torch.sub(before, after, out=after).nan_to_num_(0.0)
             rise += float(drop.gather(1, actual).cpu().double().sum())

@@ -10,6 +10,7 @@ from effdim.measuring.quantities import (
     cosine,
     dominance,
     halves,
+    loss,
     spectrum,
     states,
     tokens,
@@ -28,6 +29,7 @@ QUANTITIES: dict[str, Quantity] = {
     "dominance": dominance.QUANTITY,
     "tokens": tokens.QUANTITY,
     "halves": halves.QUANTITY,
+    "loss": loss.QUANTITY,
     "states": states.QUANTITY,
     "components": components.QUANTITY,
 }

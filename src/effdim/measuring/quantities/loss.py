@@ -1,0 +1,68 @@
+"""The mean next-token loss of a sample, from the pass that gives its states."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from effdim.measuring.quantity import Quantity, Rows, Setup
+from effdim.runs.contents import Column
+from effdim.runs.data import RunData
+from effdim.runs.display import Display
+from effdim.runs.labels import condition_names
+from effdim.runs.selection import series
+from effdim.storage.cache import Entry
+
+LOSS = Column(
+    "loss",
+    "Loss (nats)",
+    "The mean next-token loss of the sample's counted tokens that have a token before them.",
+)
+
+
+class Loss:
+    def __init__(self, setup: Setup) -> None:
+        self.views = setup.views
+        self.total = 0.0
+        self.count = 0
+
+    def update(self, rows: Rows) -> None:
+        assert rows.losses is not None
+        losses = rows.losses[rows.positions > 0]
+        self.total += float(losses.sum(dtype=np.float64))
+        self.count += len(losses)
+
+    def finish(self) -> dict[str, Entry]:
+        mean = np.array(self.total / self.count if self.count else np.nan)
+        return {view.name: {LOSS.name: mean} for view in self.views}
+
+
+def sentences(run: RunData) -> Iterator[str]:
+    view = run.settings.views[0]
+    names = condition_names(run.settings)
+    rows = {condition: series(run, condition, view, LOSS.name).iloc[0] for condition in names}
+    real = rows["real"]
+    if np.isnan(real["mean"]):
+        return
+    text = f"The mean next-token loss is {real['mean']:.3f} nats"
+    if not np.isnan(real["low"]):
+        text += f" (95% interval {real['low']:.3f} to {real['high']:.3f})"
+    if "control" in rows:
+        text += f", against {rows['control']['mean']:.3f} for the control ({names['control']})"
+    yield f"{text}."
+
+
+def methods(run: RunData) -> Iterator[str]:
+    yield (
+        "A sample's loss is the mean next-token cross-entropy, in nats, of its counted tokens "
+        "that have a token before them, from the same forward pass."
+    )
+
+
+QUANTITY = Quantity(
+    Loss,
+    switch="metrics.loss",
+    needs_head=True,
+    by_layer=(),
+    columns=(LOSS,),
+    display=Display(sentences=sentences, methods=methods),
+)

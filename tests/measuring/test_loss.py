@@ -1,0 +1,73 @@
+"""metrics.loss, against the loss that transformers computes itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from models.test_families import DECODERS, IDS, build, measured
+from transformers import AutoModelForCausalLM
+
+import effdim
+from effdim.findings.displays import displays_of
+
+
+@torch.no_grad()
+def own_loss(model, ids):
+    ids = torch.as_tensor(ids).view(1, -1)
+    return float(model(ids, labels=ids).loss)
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_the_loss_is_transformers_own_in_every_family(family):
+    model = build(family, AutoModelForCausalLM)
+    found = measured(model, loss=True).samples["loss"]
+    assert found.to_numpy() == pytest.approx(own_loss(model, IDS), abs=1e-5)
+
+
+def test_it_is_the_same_in_every_layer_and_view_and_changes_no_count(measure):
+    model = tiny.gpt2()
+    options = {"pool": 2, "control": "reversed", "views": ["raw", "no_sinks.unit_rows"]}
+    result = measure(loss=True, **options)
+    windows = np.reshape(tiny.prose_ids()[: 4 * 64], (2, 2, 64))
+    for (condition, sample), rows in result.samples.groupby(["condition", "sample"]):
+        ids = windows[sample] if condition == "real" else windows[sample, :, ::-1].copy()
+        expected = np.mean([own_loss(model, each) for each in ids])
+        assert rows["loss"].to_numpy() == pytest.approx(expected, abs=1e-5)
+    pd.testing.assert_frame_equal(result.samples.iloc[:, :-1], measure(**options).samples)
+    mean = result.samples.query("condition == 'real'")["loss"].mean()
+    said = [text for display in displays_of(result) for text in display.sentences(result)]
+    assert any(f"loss is {mean:.3f} nats (95% interval" in text for text in said)
+
+
+@pytest.mark.parametrize("rows", ["all", "mean"])
+def test_records_weigh_by_their_tokens(measure, rows):
+    records = ["a", tiny.PROSE[:20], tiny.PROSE[500:600], tiny.PROSE[900:950]]
+    options = {"pack": False, "min_tokens": 1, "pool": 4, "count": 1, "control": "none"}
+    result = measure(records, loss=True, rows=rows, views=["raw"], **options)
+    ids = tiny.tokenizer()(records[1:])["input_ids"]
+    losses = [own_loss(tiny.gpt2(), each) for each in ids]
+    expected = np.average(losses, weights=[len(each) - 1 for each in ids])
+    assert result.samples["loss"].to_numpy() == pytest.approx(expected, abs=1e-5)
+
+
+def test_some_layers_have_the_same_loss_fresh_or_from_the_cache(measure, tmp_path, no_weights):
+    fresh = measure(loss=True, at_layers=[1])
+    every = measure(loss=True, cache_dir=tmp_path)
+    no_weights()
+    cached = measure(loss=True, at_layers=[1], cache_dir=tmp_path)
+    expected = every.samples.query("layer == 1")["loss"].tolist()
+    assert fresh.samples["loss"].tolist() == cached.samples["loss"].tolist() == expected
+
+
+def test_an_encoder_is_refused_before_any_work(no_weights):
+    no_weights()
+    with pytest.raises(effdim.EffdimError, match=r"metrics\.loss needs a causal language model"):
+        measured(build("bert"), loss=True)
+
+
+def test_logits_that_overflow_are_refused():
+    model = tiny.gpt2(tie_word_embeddings=False).half()
+    model.lm_head.weight.data.uniform_(-3e4, 3e4)
+    with pytest.raises(effdim.EffdimError, match=r"logits .* NaN or infinity.*bfloat16"):
+        measured(model, loss=True)
