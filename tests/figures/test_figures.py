@@ -4,13 +4,25 @@ import numpy as np
 import pytest
 import tiny
 
+import effdim
 from effdim import EffdimError
-from effdim.figures.convergence import convergence_figure
-from effdim.figures.gap import gap_figure
+from effdim.figures.plots import plots_figure
+from effdim.figures.profile import convergence_figure, gap_figure
 from effdim.figures.saving import save_figure
-from effdim.figures.scree import scree_figure
+from effdim.figures.spectra import scree_figure, spectrum_map_figure
 from effdim.figures.style import draw_series, panels
 from effdim.geometry.views import VIEWS
+from effdim.runs.display import Line, Plot
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def ticks(axis):
+    return dict(
+        zip(axis.get_ticklocs(), (x.get_text() for x in axis.get_ticklabels()), strict=True)
+    )
 
 
 def test_the_profile_draws_the_table_with_the_final_norm_detached(measure):
@@ -22,7 +34,8 @@ def test_the_profile_draws_the_table_with_the_final_norm_detached(measure):
     blocks, final_norm = axes.lines[:2]
     assert blocks.get_xydata().tolist() == [[layer, mean] for layer, mean in enumerate(means[:4])]
     assert final_norm.get_xydata().tolist() == [[4, means.iloc[4]]]
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["real", "shuffled"]
+    assert legend(axes) == ["real", "shuffled"]
+    assert ticks(axes.xaxis) == {0: "0", 1: "1", 2: "2", 3: "3", 4: "final\nnorm"}
 
 
 def test_the_gap_marks_exactly_the_reliable_layers(measure):
@@ -41,6 +54,7 @@ def test_the_scree_plot_falls_back_to_the_last_block(measure, layer, name):
     "settings",
     [
         {"views": list(VIEWS)[:5], "count": 1, "control": "none"},
+        {"at_layers": [4], "views": ["raw"]},
         {"site": "mlp", "views": ["raw"], "layer": 0},
         {
             "text": [tiny.PROSE[: 30 * n] for n in range(1, 5)],
@@ -93,3 +107,51 @@ def test_no_character_becomes_a_box(tmp_path):
     with warnings.catch_warnings(action="error"):
         save_figure(figure, tmp_path / "a.png")
     assert figure.get_suptitle() in ("红楼梦 [U+10FFFD]", "[U+7EA2][U+697C][U+68A6] [U+10FFFD]")
+
+
+def test_runs_are_overlaid_on_the_callers_axes(measure):
+    ((axes,),) = panels(1, 1, "")[1]
+    axes.plot([0, 1], label="mine")
+    measure(name="base").plot(view="raw", ax=axes)
+    measure(control="none").plot(view="raw", ax=axes, label="tuned")
+    measure(control="none").plot(ax=axes, label="third", color="red")
+    lines = dict(zip(legend(axes), axes.get_legend().get_lines(), strict=True))
+    assert list(lines) == [
+        *("mine", "base", "base, shuffled", "tuned"),
+        *("third, raw", "third, no_sinks"),
+    ]
+    colours = [line.get_color() for line in lines.values()]
+    assert len(set(colours)) == 4 and colours[1] == colours[2] and colours[4:] == ["red", "red"]
+    assert lines["base"].get_linestyle() != lines["base, shuffled"].get_linestyle()
+    assert lines["third, raw"].get_marker() != lines["third, no_sinks"].get_marker()
+    with pytest.raises(EffdimError, match="color= must be a colour"):
+        measure().plot(color="blew")
+
+
+def test_a_subset_of_layers_keeps_its_numbers(measure, tmp_path):
+    model = tiny.save(tmp_path, tiny.gpt2(n_layer=9))
+    result = measure(model=model, at_layers=[0, 6, 9, 10], name="deep")
+    figure = result.plot()
+    assert figure.get_suptitle().startswith("deep: ")
+    assert figure.axes[0].lines[0].get_xdata().tolist() == [0, 6, 9]
+    assert scree_figure(result).axes[0].get_title() == "block 6, raw"  # the nearest to 5
+    cells = spectrum_map_figure(result).axes[0]
+    assert ticks(cells.xaxis) == {0: "0", 1: "6", 2: "9", 3: "final\nnorm"}
+    assert cells.images[0].get_extent()[:2] == [-0.5, 3.5]
+
+
+def test_the_comparison_draws_the_cka_at_equal_depth(measure, tmp_path):
+    deep = tiny.save(tmp_path, tiny.gpt2(1, n_layer=6))
+    options = {"count": 6, "keep_states": 200, "views": ["no_sinks"], "control": "none"}
+    comparison = effdim.compare(measure(**options), measure(model=deep, **options))
+    cka = comparison.similarity.set_index(["layer_a", "layer_b"])["cka"]
+    (axes,) = [x for x in comparison.plot().axes if "equal depth" in x.get_title()]
+    expected = [cka[pair] for pair in [(0, 0), (1, 2), (2, 4), (3, 6), (4, 7)]]
+    assert axes.lines[0].get_ydata().tolist() == expected
+
+
+def test_a_log_axis_keeps_a_value_of_zero():
+    plot = Plot("Damage", "k", "KL", [Line("top", [1, 2, 3], [1.0, 0.01, 0.0])], log_y=True)
+    (axes,) = plots_figure("", [plot]).axes
+    assert axes.get_ylim()[0] < axes.lines[0].get_ydata()[-1] < 0.01
+    assert [text.get_text() for text in axes.texts] == ["0 or less"]

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from effdim.corpus.settings import dataset_name
 from effdim.messages.wording import layer_list
 from effdim.models.settings import ModelSettings, model_name
-from effdim.runs.labels import run_names
+from effdim.runs.labels import heading, record_names, run_names
 from effdim.settings import Settings
+from effdim.settings.task import TaskSettings
 
 
 @pytest.mark.parametrize(
@@ -40,3 +43,24 @@ def test_jobs_that_differ_have_names_that_differ():
 
 def test_layers_are_listed_in_spans():
     assert (layer_list([9, 3, 4, 5]), layer_list([0])) == ("layers 3–5, 9", "layer 0")
+
+
+def test_a_name_of_the_users_is_kept_and_namesakes_are_told_apart():
+    jobs = [Settings(name=x, threshold=y) for x, y in [("a", 0.9), ("a", 0.8), ("b", 0.9)]]
+    assert run_names([*jobs, Settings()]) == ["a 0.9", "a 0.8", "b", "gpt2 0.95"]
+
+
+def test_what_a_task_sets_is_not_in_its_name():
+    settings = Settings(task=TaskSettings("classify"), site="normed", views=["raw"])
+    settings.control.kind = "none"
+    settings.dataset.pack = False
+    assert run_names([settings]) == ["gpt2 0.95 classify"]
+
+
+def test_a_quantised_model_is_labelled(measure):
+    plain = measure().record
+    quantization = {"method": "bitsandbytes", "load_in_4bit": True}
+    small = replace(plain, model=replace(plain.model, quantization=quantization))
+    assert heading(small).startswith("tiny (bitsandbytes 4-bit) on prose")
+    first, second = record_names([plain, small])
+    assert second == f"{first} (bitsandbytes 4-bit)"

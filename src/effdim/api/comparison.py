@@ -17,7 +17,7 @@ from effdim.comparing.space import compare_spaces
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.messages.wording import counted, layer_list
 from effdim.runs.contents import Note, warning
-from effdim.runs.labels import run_names
+from effdim.runs.labels import record_names
 from effdim.storage.atomic import write_json
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
@@ -78,7 +78,7 @@ class Comparison:
             )
 
     def _names(self) -> list[str]:
-        return run_names([self.a.settings, self.b.settings])
+        return record_names([self.a.record, self.b.record])
 
 
 def compare(

@@ -73,14 +73,26 @@ class Result(RunData):
     def kept(self) -> Mapping[str, np.ndarray]:
         return self.arrays.get(KEPT.name, {})
 
-    def plot(self, metric: str = "effdim", view: str | None = None, ax: Any = None) -> "Figure":
-        """A metric across layers, real against control. `ax` is one Axes, or one for each view."""
+    def plot(
+        self,
+        metric: str = "effdim",
+        view: str | None = None,
+        ax: Any = None,
+        label: str | None = None,
+        color: Any = None,
+    ) -> "Figure":
+        """A metric across layers, real against control. `ax` is one Axes, or one for each view.
+
+        To overlay runs on `ax`, give each a `label`, which is its `name` by default. It then
+        takes the axes' next colour, or `color`.
+        """
         from effdim.figures.profile import profile_figure
 
         if metric not in self.metrics:
             hint = did_you_mean(metric, self.metrics) or f" It has {', '.join(self.metrics)}."
             raise EffdimError(f"The run has no metric {metric!r}.{hint}")
-        return profile_figure(self, metric, [self._view(view)] if view else self.settings.views, ax)
+        views = [self._view(view)] if view else self.settings.views
+        return profile_figure(self, metric, views, ax, label, color)
 
     def states(self, layer: int, view: str | None = None) -> np.ndarray:
         """The kept rows, float32 (rows, width): masked and reduced, but not scaled or centred."""

@@ -8,12 +8,14 @@ from effdim.figures.colours import PALETTE
 from effdim.figures.style import (
     BAR,
     GUIDE,
+    cell_labels,
+    cell_ticks,
     colour_bar,
     draw_series,
     finish_panel,
-    layer_label,
+    layer_ticks,
+    mark_reliable,
     panels,
-    whole_numbers,
 )
 from effdim.geometry.statistics import LEVEL
 from effdim.runs.layers import Layers
@@ -26,6 +28,7 @@ def comparison_figure(
     difference: pd.DataFrame,
     similarity: pd.DataFrame | None,
     overlap: pd.DataFrame | None,
+    layers_b: Layers | None = None,
 ) -> Figure:
     """`difference` holds one metric, and `layers` are the first run's."""
     views = list(difference["view"].unique())
@@ -33,23 +36,33 @@ def comparison_figure(
     title = "a: {}; b: {}".format(*names)
     figure, grid = panels(len(views), columns, title, right=0 if similarity is None else BAR)
     for view, row in zip(views, grid, strict=True):
-        _difference(row[0], difference[difference["view"] == view], layers, f"{view}: {test}")
+        differences = difference[difference["view"] == view]
+        _difference(row[0], differences, layers, f"{view}: {test}")
         if similarity is not None:
-            rows = similarity[similarity["view"] == view]
-            draw_cka(row[1], rows, "cka", f"{view}: CKA")
-            draw_cka(row[2], rows, "cka_floor", f"{view}: CKA from position alone")
+            cells = similarity[similarity["view"] == view]
+            draw_cka(row[1], cells, "cka", f"{view}: CKA of every two layers", layers, layers_b)
+            matched = differences[["layer", "layer_b"]].rename(columns={"layer": "layer_a"})
+            _diagonal(row[2], matched.merge(cells), layers, view)
         if overlap is not None:
-            _overlap(row[-1], overlap[overlap["view"] == view], view)
+            _overlap(row[-1], overlap[overlap["view"] == view], layers, view)
     return figure
 
 
-def draw_cka(axes: Axes, rows: pd.DataFrame, column: str, title: str) -> None:
+def draw_cka(
+    axes: Axes,
+    rows: pd.DataFrame,
+    column: str,
+    title: str,
+    layers_a: Layers | None = None,
+    layers_b: Layers | None = None,
+) -> None:
+    """Given a run's layers, its final norm is named."""
     cells = rows.pivot(index="layer_a", columns="layer_b", values=column)
-    image = axes.pcolormesh(cells.columns, cells.index, cells, vmin=0, vmax=1, cmap="magma")
+    image = axes.imshow(cells, origin="lower", aspect="auto", vmin=0, vmax=1, cmap="magma")
     colour_bar(image, axes, "CKA")
     finish_panel(axes, title, "Layer of b", "Layer of a")
-    whole_numbers(axes.xaxis)
-    whole_numbers(axes.yaxis)
+    cell_ticks(axes.xaxis, cell_labels(layers_b) if layers_b else list(map(str, cells.columns)))
+    cell_ticks(axes.yaxis, cell_labels(layers_a) if layers_a else list(map(str, cells.index)))
 
 
 def _difference(axes: Axes, rows: pd.DataFrame, layers: Layers, title: str) -> None:
@@ -58,21 +71,31 @@ def _difference(axes: Axes, rows: pd.DataFrame, layers: Layers, title: str) -> N
     draw_series(
         axes, rows["layer"], rows, detached, color=PALETTE[2], marker="o", label="95% interval"
     )
-    reliable = rows[rows["p_adjusted"] < LEVEL]
     if rows["p_adjusted"].notna().any():
-        axes.plot(reliable["layer"], reliable["mean"], "k*", label=f"p < {LEVEL}, corrected")
-    finish_panel(axes, title, layer_label(layers), f"{rows['metric'].iloc[0]}: a − b")
-    whole_numbers(axes.xaxis)
-    axes.legend(frameon=False, fontsize=9)
+        mark_reliable(axes, rows["layer"], rows, color="k", label=f"p < {LEVEL}, corrected")
+    _finish(axes, layers, title, f"{rows['metric'].iloc[0]}: a − b")
 
 
-def _overlap(axes: Axes, rows: pd.DataFrame, view: str) -> None:
-    axes.plot(
-        rows["layer"], rows["overlap"], "o-", color=PALETTE[0], markersize=3.5, label="a and b"
-    )
-    axes.plot(rows["layer"], rows["within"], "--", color=PALETTE[1], label="a run's own halves")
-    axes.plot(rows["layer"], rows["chance"], ":", color="0.4", label="chance")
+def _diagonal(axes: Axes, rows: pd.DataFrame, layers: Layers, view: str) -> None:
+    x = rows["layer_a"]
+    axes.plot(x, rows["cka"], "o-", color=PALETTE[0], markersize=3.5, label="a and b")
+    if rows["cka_floor"].notna().any():
+        axes.fill_between(x, 0, rows["cka_floor"], color="0.88", label="from position alone")
     axes.set_ylim(0, 1.03)
-    finish_panel(axes, f"{view}: overlap, if coordinates are shared", "Layer", "Subspace overlap")
-    whole_numbers(axes.xaxis)
+    _finish(axes, layers, f"{view}: CKA at equal depth", "CKA")
+
+
+def _overlap(axes: Axes, rows: pd.DataFrame, layers: Layers, view: str) -> None:
+    x = rows["layer"]
+    axes.plot(x, rows["overlap"], "o-", color=PALETTE[0], markersize=3.5, label="a and b")
+    # A band and not two lines, which would read as further runs.
+    label = "from chance to a run with itself"
+    axes.fill_between(x, rows["chance"], rows["within"], color="0.88", label=label)
+    axes.set_ylim(0, 1.03)
+    _finish(axes, layers, f"{view}: overlap, if coordinates are shared", "Subspace overlap")
+
+
+def _finish(axes: Axes, layers: Layers, title: str, y: str) -> None:
+    finish_panel(axes, title, "Layer of a", y)
+    layer_ticks(axes.xaxis, layers)
     axes.legend(frameon=False, fontsize=9)

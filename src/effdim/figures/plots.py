@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from effdim.figures.colours import distinct_colour
-from effdim.figures.style import finish_panel, panels, plain
+from effdim.figures.style import GUIDE, finish_panel, panels, plain
 from effdim.runs.display import Line, Plot
 
 LINE_STYLES: dict[str, dict[str, Any]] = {
@@ -26,9 +27,8 @@ def plots_figure(title: str, plots: list[Plot]) -> Figure:
         names = list(dict.fromkeys(line.name for line in plot.lines))
         legend = {}
         for line in plot.lines:
-            legend[plain(line.name)] = draw_line(
-                axes, line, distinct_colour(names.index(line.name))
-            )
+            colour = distinct_colour(names.index(line.name))
+            legend[plain(line.name)] = draw_line(axes, line, colour)
         finish_plot(axes, plot, ", ".join(filter(None, [plot.title, plot.view])))
         axes.legend(legend.values(), legend, frameon=False, fontsize=9)
     return figure
@@ -47,6 +47,22 @@ def finish_plot(axes: Axes, plot: Plot, title: str) -> None:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
     if plot.log_y:
-        axes.set_yscale("log")
+        _log_scale(axes)
     elif plot.from_zero:
         axes.set_ylim(bottom=0)
+
+
+def _log_scale(axes: Axes) -> None:
+    """It would drop a value of 0 or less, so those are drawn on a floor that says so."""
+    values = np.concatenate([np.empty(0), *(np.asarray(x.get_ydata(), float) for x in axes.lines)])
+    if not (values > 0).any():
+        return
+    if (values <= 0).any():
+        floor = values[values > 0].min() / 10
+        for line in axes.lines:
+            line.set_ydata(np.maximum(np.asarray(line.get_ydata(), float), floor))
+        axes.axhline(floor, **GUIDE)
+        place = axes.get_yaxis_transform()
+        axes.text(0.01, floor, "0 or less", transform=place, va="bottom", color="0.45", fontsize=9)
+        axes.relim()
+    axes.set_yscale("log")

@@ -1,55 +1,147 @@
-"""The laminar profile: a metric across layers, real against control."""
+"""One run across its layers: a metric, its gap to the control, and how far it has converged."""
 
 from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import is_color_like
 from matplotlib.figure import Figure
 
 from effdim.errors import EffdimError
+from effdim.figures.colours import PALETTE
 from effdim.figures.style import (
     CONDITION_STYLES,
+    GUIDE,
+    LEGEND_LINE,
     draw_series,
     layer_label,
+    layer_ticks,
+    mark_reliable,
+    plain,
     view_panels,
     whole_numbers,
 )
+from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_P
 from effdim.runs.contents import Column
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.selection import series
 
+_VIEW_MARKERS = "o^DvP*"  # where views share their axes and their colour
+
 
 def profile_figure(
-    run: RunData, metric: str = "effdim", views: list[str] | None = None, given: Any = None
+    run: RunData,
+    metric: str = "effdim",
+    views: list[str] | None = None,
+    given: Any = None,
+    label: str | None = None,
+    colour: Any = None,
 ) -> Figure:
     """`given` is the caller's own Axes: one for all the views, or one for each."""
+    if colour is not None and not is_color_like(colour):
+        raise EffdimError(f'color= must be a colour, such as "C1" or "#0072B2"; got {colour!r}.')
     views = views or run.settings.views
-    if given is None:
-        by_view = view_panels(views, heading(run.record), right=0.5 if metric == "effdim" else 0)[1]
-    elif np.size(given) in (1, len(views)):
-        by_view = dict(zip(views, np.resize(given, len(views)), strict=True))
-    else:
-        raise EffdimError(f"ax= must be one Axes, or one for each of the {len(views)} views.")
+    column = run.metrics[metric]
+    by_view = _axes_by_view(run, metric, views, given)
+    first = by_view[views[0]]
+    if given is not None and label is None and run.settings.name is not None:
+        label = plain(run.settings.name)
+    if given is not None and label is not None and colour is None:
+        colour = _next_colour(first)
+
     is_shared = len(set(by_view.values())) < len(views)
-    for view, axes in by_view.items():
+    for number, (view, axes) in enumerate(by_view.items()):
         for condition, name in condition_names(run.settings).items():
-            rows, style = series(run, condition, view, metric), CONDITION_STYLES[condition]
+            style = dict(CONDITION_STYLES[condition])
+            words = [name] if label is None else [str(label)]
+            if label is not None and condition == "control":
+                words.append(name)
             if is_shared:
-                name, style = f"{name}, {view}", style | {"color": f"C{views.index(view)}"}
-            draw_series(axes, rows["layer"], rows, run.layers.has_final_norm, label=name, **style)
-        axes.set(
-            xlabel=layer_label(run.layers),
-            ylabel=_label(run.metrics[metric], run.settings.threshold),
-        )
-        whole_numbers(axes.xaxis)
+                words.append(view)
+                style["color"] = f"C{number}"
+            if colour is not None:
+                style["color"] = colour
+            if is_shared and colour is not None:
+                style["marker"] = _VIEW_MARKERS[number % len(_VIEW_MARKERS)]
+            rows = series(run, condition, view, metric)
+            style["label"] = ", ".join(words)
+            draw_series(axes, rows["layer"], rows, run.layers.has_final_norm, **style)
+        axes.set(xlabel=layer_label(run.layers), ylabel=_label(column, run.settings.threshold))
+        if given is None:
+            layer_ticks(axes.xaxis, run.layers)
+        else:
+            whole_numbers(axes.xaxis)  # another run on these axes may have more blocks
         if metric == "effdim" and given is None:
             _add_percent_axis(axes, run, view)
-    first = by_view[views[0]]
-    if run.metrics[metric].follows_threshold and given is None:
+    if column.follows_threshold and given is None:
         first.set_ylim(bottom=0)
     first.legend(frameon=False, title="mean, 95% interval" if run.record.text.samples > 1 else None)
     return cast(Figure, first.get_figure(root=True))
+
+
+def gap_figure(run: RunData) -> Figure:
+    """Real minus control, with the layers marked where that gap is reliable."""
+    control = condition_names(run.settings)["control"]
+    figure, by_view = view_panels(run.settings.views, heading(run.record), below=1.5 * LEGEND_LINE)
+    is_tested = run.record.text.samples >= MIN_SAMPLES_FOR_P
+    mean = "mean, 95% interval" if is_tested else f"mean (a test needs {MIN_SAMPLES_FOR_P} samples)"
+    style = {"color": PALETTE[2], "marker": "o", "label": mean}
+    for view, axes in by_view.items():
+        rows = series(run, "gap", view)
+        axes.axhline(0, **GUIDE)
+        draw_series(axes, rows["layer"], rows, run.layers.has_final_norm, **style)
+        if is_tested:
+            label = f"p < {LEVEL}, corrected across layers"
+            mark_reliable(axes, rows["layer"], rows, color="k", markersize=9, label=label)
+        axes.set_xlabel(layer_label(run.layers))
+        axes.set_ylabel(f"effdim at {run.settings.threshold:g}: real − {control}")
+        layer_ticks(axes.xaxis, run.layers)
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="lower center", ncols=2)
+    return figure
+
+
+def convergence_figure(run: RunData) -> Figure:
+    """The plain and the held-out count, and the estimate between them."""
+    figure, by_view = view_panels(run.settings.views, heading(run.record), below=2 * LEGEND_LINE)
+    layers = run.layers.numbers
+    detached = run.layers.has_final_norm
+    end = len(layers) - 1 if detached else len(layers)
+    for view, axes in by_view.items():
+        count = series(run, "real", view, "effdim")
+        estimate = series(run, "real", view, "effdim_extrapolated")
+        held_out = series(run, "real", view, "effdim_held_out")
+        # Where there is no held-out count, only the width bounds the estimate.
+        high = held_out["mean"].fillna(run.record.model.width).to_numpy()
+        low = count["mean"].to_numpy()
+        axes.fill_between(layers[:end], low[:end], high[:end], color="0.9", linewidth=0)
+        axes.vlines(layers[end:], low[end:], high[end:], color="0.9", linewidth=8)
+        bounds = [(held_out, "v", "held out (too high)"), (count, "^", "plain (too low)")]
+        for rows, marker, label in bounds:
+            axes.plot(layers, rows["mean"], marker, color="0.4", markersize=3.5, label=label)
+        style = {"color": PALETTE[0], "marker": "o", "label": "extrapolated, 95% interval"}
+        draw_series(axes, layers, estimate, detached, **style)
+        label = _label(run.metrics["effdim"], run.settings.threshold)
+        axes.set(xlabel=layer_label(run.layers), ylabel=label)
+        layer_ticks(axes.xaxis, run.layers)
+    axes.set_ylim(bottom=0)
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="lower center", ncols=3)
+    return figure
+
+
+def _axes_by_view(run: RunData, metric: str, views: list[str], given: Any) -> dict[str, Axes]:
+    if given is None:
+        return view_panels(views, heading(run.record), right=0.5 if metric == "effdim" else 0)[1]
+    if np.size(given) not in (1, len(views)):
+        raise EffdimError(f"ax= must be one Axes, or one for each of the {len(views)} views.")
+    return dict(zip(views, np.resize(given, len(views)), strict=True))
+
+
+def _next_colour(axes: Axes) -> Any:
+    """From the axes' own cycle, so that it differs from the caller's lines too."""
+    (probe,) = axes.plot([], [])
+    probe.remove()
+    return probe.get_color()
 
 
 def _label(metric: Column, threshold: float) -> str:

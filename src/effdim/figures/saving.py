@@ -36,7 +36,10 @@ def _write(figure: Figure, file: BinaryIO, kind: str) -> None:
 
 
 def make_legible(text: Text) -> None:
-    """Adds the fonts that its characters need. One that no font has is spelled by its number."""
+    """Adds the fonts that its characters need. One that no font has is spelled by its number.
+
+    matplotlib would draw a box, and warn, for each character of a name in Chinese or Hindi.
+    """
     fonts = {each: _family_with(each) for each in text.get_text() if not each.isascii()}
     text.set_text(
         "".join(x if fonts.get(x, True) else f"[U+{ord(x):04X}]" for x in text.get_text())

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from effdim.figures.colours import PALETTE
-from effdim.runs.layers import Layers
+from effdim.geometry.statistics import LEVEL
+from effdim.runs.layers import FINAL_NORM_DEPTH, Layers
 
 # Markers differ as well as colours, for print in grey.
 CONDITION_STYLES: dict[str, dict[str, Any]] = {
@@ -21,7 +23,11 @@ GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.9}
 # Inches. A fixed layout draws several times faster than a computed one.
 PANEL = (3.6, 2.5)
 MARGINS = {"left": 0.8, "right": 0.25, "bottom": 0.55, "top": 0.35}
-TITLE_LINE, LEGEND_LINE, BAR = 0.21, 0.24, 0.65
+TITLE_LINE = 0.21
+LEGEND_LINE = 0.24
+BAR = 0.65
+FINAL_NORM = "final\nnorm"  # its tick
+_BESIDE_FINAL_NORM = 0.1  # of an axis; a tick any nearer would touch those words
 
 
 def panels(
@@ -38,12 +44,14 @@ def panels(
 
     `left`, `right` and `top` are more inches beside each panel, and `below` under them all.
     """
-    left, right = MARGINS["left"] + left, MARGINS["right"] + right
+    left += MARGINS["left"]
+    right += MARGINS["right"]
     top += MARGINS["top"]
     panel = PANEL[0] if columns > 1 else 1.5 * PANEL[0]
     width = columns * (left + panel + right)
     lines = wrap(title, int(11.5 * width))
-    above, between = 0.1 + TITLE_LINE * len(lines), top + MARGINS["bottom"]
+    above = 0.1 + TITLE_LINE * len(lines)
+    between = top + MARGINS["bottom"]
     height = above + rows * (PANEL[1] + between) + below
     figure = Figure(figsize=(width, height))
     figure.suptitle(plain("\n".join(lines)), fontsize=11, y=1 - 0.1 / height)
@@ -87,9 +95,8 @@ def view_panels(views: list[str], title: str, **room: float) -> tuple[Figure, di
 
 def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any) -> None:
     """A line with its interval. The final norm is not a block, so it stands apart."""
-    x, mean, low, high = (
-        np.asarray(each) for each in (x, *(series[k] for k in ("mean", "low", "high")))
-    )
+    x = np.asarray(x)
+    mean, low, high = (np.asarray(series[column]) for column in ("mean", "low", "high"))
     end = len(x) - 1 if detach_last else len(x)
     style = {"markersize": 3.5, "linewidth": 1.4} | style
     axes.plot(x[:end], mean[:end], **style)
@@ -106,8 +113,50 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
         )
 
 
+def mark_reliable(axes: Axes, x: Any, series: Any, **style: Any) -> None:
+    """A star on each point whose corrected p-value is under the level."""
+    reliable = np.asarray(series["p_adjusted"]) < LEVEL
+    axes.plot(np.asarray(x)[reliable], np.asarray(series["mean"])[reliable], "*", zorder=5, **style)
+
+
 def whole_numbers(axis: Any) -> None:
-    axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axis.set_major_locator(_whole_numbers())
+
+
+def layer_ticks(axis: Axis, layers: Layers) -> None:
+    """For an axis of layers' numbers. The final norm gets its name."""
+    if not layers.has_final_norm:
+        whole_numbers(axis)
+        return
+    first = layers.numbers[0]
+    last = layers.numbers[-1]
+    furthest = last - max(1, _BESIDE_FINAL_NORM * (last - first))
+    ticks = [int(x) for x in _whole_numbers().tick_values(first, last) if first <= x <= furthest]
+    axis.set_ticks([*ticks, last], [*map(str, ticks), FINAL_NORM])
+
+
+def depth_ticks(axis: Axis, has_final_norm: bool) -> None:
+    ticks = {depth: f"{depth:g}" for depth in (0, 0.25, 0.5, 0.75, 1)}
+    if has_final_norm:
+        ticks[FINAL_NORM_DEPTH] = FINAL_NORM
+    axis.set_ticks(list(ticks), list(ticks.values()))
+
+
+def cell_labels(layers: Layers) -> list[str]:
+    return [str(number) if number <= layers.blocks else FINAL_NORM for number in layers.numbers]
+
+
+def cell_ticks(axis: Axis, labels: list[str]) -> None:
+    """For a map with one cell for each layer that was measured, however far apart those lie."""
+    last = len(labels) - 1
+    places = [int(x) for x in _whole_numbers().tick_values(0, max(last, 1)) if 0 <= x <= last]
+    if labels[last] == FINAL_NORM:
+        places = [x for x in places if x <= last - max(1, _BESIDE_FINAL_NORM * last)] + [last]
+    axis.set_ticks(places, [labels[place] for place in places])
+
+
+def _whole_numbers() -> MaxNLocator:
+    return MaxNLocator(7, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
 
 
 def finish_panel(axes: Axes, title: str, x: str, y: str) -> None:

@@ -7,13 +7,29 @@ from typing import Any
 
 from effdim.corpus.settings import dataset_name
 from effdim.messages.wording import as_text, counted
-from effdim.models.settings import model_name
+from effdim.models.settings import model_name, quantization_name
 from effdim.runs.record import Record
 from effdim.settings import Settings, affects_result
+from effdim.settings.task import TASK_DEFAULTS
 
 NAMED_BY = {"model": "model.id", "dataset": "dataset.source"}
 # The settings that `flat_settings` folds into a name.
 _NAMED = ("control.kind", "ablation.kind", "task.kind")
+# In a run's name, these need no key before their value.
+_BARE = ("model", "model.revision", "dataset", "control", "threshold", "site", "ablation", "task")
+# These are in a run's name only where they are swept.
+_UNSAID = ("dataset.start_at", "views")
+_UNSAID_IN_A_TASK = (
+    *TASK_DEFAULTS,
+    "control",
+    "dataset.field",
+    "dataset.label",
+    "dataset.prefix",
+    "sample.length",
+    "task.pair",
+    "task.query_prefix",
+    "task.test",
+)
 
 
 def flat_settings(settings: Settings) -> dict[str, Any]:
@@ -34,6 +50,7 @@ def flat_settings_of(records: list[Record]) -> list[dict[str, Any]]:
     """Of runs that are shown together. One file, however it was named, is one data set."""
     runs = []
     first_names: dict[object, dict[str, str]] = {}
+    is_any_quantized = any(record.model.quantization for record in records)
     for record in records:
         # Format 1 kept no step, and no hash of the path.
         values = flat_settings(replace(record.settings, model=record.settings.model.with_step()))
@@ -41,6 +58,8 @@ def flat_settings_of(records: list[Record]) -> list[dict[str, Any]]:
         marks = [record.text.source_sha256, (record.text.sha256, values["dataset"])]
         names = next((first_names[mark] for mark in marks if mark and mark in first_names), names)
         first_names |= dict.fromkeys(marks, names)
+        if is_any_quantized:
+            values["model.quantization"] = quantization_name(record.model.quantization)
         runs.append(values | names)
     return runs
 
@@ -56,44 +75,72 @@ def varying_settings(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
 
 
 def run_names(sweep: list[Settings]) -> list[str]:
-    """Names that lead with what tells the runs apart, since MLflow shows little of them."""
-    runs, defaults = (
-        [flat_settings(settings) for settings in sweep],
-        flat_settings(Settings()),
-    )
-    swept = varying_settings(runs)
-    if "dataset" in swept:
-        swept.pop("dataset.start_at", None)
-    bare = (
-        "model",
-        "model.revision",
-        "dataset",
-        "control",
-        "threshold",
-        "site",
-        "ablation",
-        "task",
-    )
-    names = []
-    for number, values in enumerate(runs):
-        changed = [key for key in values if values[key] != defaults.get(key)]
-        changed = [key for key in changed if key not in ("dataset.start_at", "views")]
-        labels = {
-            key: swept[key][number] if key in swept else as_text(values[key])
-            for key in ["model", *swept, "threshold", *changed]
-            if key not in (*NAMED_BY.values(), "control.block_size")
-        }
-        if labels.get("model.step", "") in labels["model"] + labels.get("model.revision", ""):
-            labels.pop("model.step", None)  # its folder or revision says it
-        if labels.get("model.step") == "null":
-            del labels["model.step"]
-        words = (x if key in bare else f"{key.split('.')[-1]}={x}" for key, x in labels.items())
-        names.append(" ".join(words))
-    return names
+    """Names that lead with what tells the runs apart, since MLflow shows little of them.
+
+    A run that the user has named keeps that name, with what sets it apart from its namesakes.
+    """
+    namesakes: dict[str | None, list[int]] = defaultdict(list)
+    for number, settings in enumerate(sweep):
+        namesakes[settings.name].append(number)
+    runs = [flat_settings(settings) for settings in sweep]
+    swept = _swept(runs)
+    defaults = flat_settings(Settings())
+
+    names = {}
+    for name, numbers in namesakes.items():
+        among_namesakes = _swept([runs[number] for number in numbers])
+        for place, number in enumerate(numbers):
+            if name is None:
+                labels = _labels(runs[number], defaults, {k: x[number] for k, x in swept.items()})
+                names[number] = _spelled(labels)
+            else:
+                labels = {key: each[place] for key, each in among_namesakes.items()}
+                names[number] = f"{name} {_spelled(labels)}".rstrip()
+    return [names[number] for number in range(len(sweep))]
 
 
 def run_name(settings: Settings) -> str:
     return run_names([settings])[0]
+
+
+def record_names(records: list[Record]) -> list[str]:
+    """`run_names` of runs that have been measured, and so know whether they were quantised."""
+    names = run_names([record.settings for record in records])
+    return [name + _quantization(record) for name, record in zip(names, records, strict=True)]
+
+
+def _quantization(record: Record) -> str:
+    name = quantization_name(record.model.quantization)
+    return f" ({name})" if name else ""
+
+
+def _swept(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
+    swept = varying_settings(runs)
+    if "dataset" in swept:
+        swept.pop("dataset.start_at", None)
+    return swept
+
+
+def _labels(
+    values: dict[str, Any], defaults: dict[str, Any], swept: dict[str, str]
+) -> dict[str, str]:
+    """The model, what is swept, the threshold, and whatever else is not at its default."""
+    unsaid = _UNSAID if values["task"] == "none" else _UNSAID + _UNSAID_IN_A_TASK
+    changed = [key for key in values if values[key] != defaults.get(key) and key not in unsaid]
+    keys = ["model", *swept, "threshold", *changed]
+    return {key: swept.get(key, as_text(values[key])) for key in keys}
+
+
+def _spelled(labels: dict[str, str]) -> str:
+    hidden = {*NAMED_BY.values(), "control.block_size"}
+    step = labels.get("model.step", "null")
+    if step == "null" or step in labels.get("model", "") + labels.get("model.revision", ""):
+        hidden.add("model.step")  # there is none, or its folder or revision says it
+    return " ".join(
+        label if key in _BARE else f"{key.split('.')[-1]}={label}"
+        for key, label in labels.items()
+        if key not in hidden
+    )
 
 
 def _distinguished(names: list[str], full: list[str]) -> list[str]:
@@ -115,25 +162,49 @@ def _unique_tail(path: str, among: set[str]) -> str:
 
 
 def heading(record: Record) -> str:
-    settings, sample = record.settings, record.settings.sample
-    model = model_name(settings.model.id)
-    if settings.model.revision:
-        model += f" {settings.model.revision}"
-    if settings.model.step is not None and str(settings.model.step) not in model:
-        model += f" at step {settings.model.step}"
-    if settings.site != "residual":
-        model += f" ({settings.site})"
-    size = f"{'' if settings.dataset.pack else 'up to '}{record.text.longest_window} tokens"
-    if sample.pool > 1:
-        size = f"{counted(sample.pool, 'window')} of {size}"
-    if sample.rows != "all":
-        size += f", {sample.rows} row of each"
-    if sample.tokens != "all":
-        size += f", the {sample.tokens}'s"
+    """What was measured, on what, and how much of it."""
+    model = _model_words(record)
     samples = counted(record.text.samples, "sample")
     if record.model.type == "states":
         return f"{model}: {samples} of {counted(record.text.longest_window, 'row')}"
-    return f"{model} on {dataset_name(settings.dataset.source)}: {samples} of {size}"
+    text = dataset_name(record.settings.dataset.source)
+    only = record.settings.flat().get("dataset.only")
+    if only is not None:
+        text += f" (only {as_text(only)})"
+    return f"{model} on {text}: {samples} of {_sample_words(record)}"
+
+
+def _model_words(record: Record) -> str:
+    settings = record.settings
+    words = model_name(settings.model.id)
+    if settings.model.revision:
+        words += f" {settings.model.revision}"
+    if settings.model.step is not None and str(settings.model.step) not in words:
+        words += f" at step {settings.model.step}"
+    words += _quantization(record)
+    if settings.site != "residual":
+        words += f" ({settings.site})"
+    if settings.name is None or settings.name == settings.model.id:
+        return words
+    return f"{settings.name}: {words}"
+
+
+def _sample_words(record: Record) -> str:
+    settings = record.settings
+    sample = settings.sample
+    words = f"{'' if settings.dataset.pack else 'up to '}{record.text.longest_window} tokens"
+    if not isinstance(sample.pool, int):
+        words = f"all windows, of {words}"
+    elif sample.pool > 1:
+        words = f"{counted(sample.pool, 'window')} of {words}"
+    positions = settings.flat().get("sample.positions")
+    if positions is not None:
+        words += f", positions {positions[0]} to {positions[1] - 1}"
+    if sample.rows != "all":
+        words += f", {sample.rows} row of each"
+    if sample.tokens != "all":
+        words += f", the {sample.tokens}'s"
+    return words
 
 
 def condition_names(settings: Settings) -> dict[str, str]:
