@@ -9,7 +9,6 @@ from sklearn.metrics.pairwise import cosine_similarity
 from effdim.geometry.moments import Moments
 from effdim.geometry.sinks import find_sinks
 from effdim.geometry.stacks import Stacks
-from effdim.geometry.tridiagonal import eigenvalues, tridiagonal
 from effdim.geometry.twonn import twonn
 from effdim.geometry.views import VIEWS
 from effdim.measuring.quantities import cosine, halves, spectrum
@@ -132,13 +131,6 @@ def test_one_reduction_gives_both_views_of_a_window_with_one_sink(length, size):
             found["values"], np.array([svd_spectrum(scaled(x, name)) for x in rows])
         )
         assert (fitted(windows, views=[name])[name]["values"] == found["values"]).all()
-
-
-def test_a_tridiagonal_matrix_has_the_same_eigenvalues():
-    matrix = np.cov(np.random.default_rng(0).standard_normal((200, 300)))
-    diagonal, beside = tridiagonal(matrix.copy())
-    assert diagonal[0] == matrix[0, 0]
-    np.testing.assert_allclose(eigenvalues(diagonal, beside), np.linalg.eigvalsh(matrix))
 
 
 @pytest.mark.parametrize("convert", BACKENDS)

@@ -1,15 +1,40 @@
 """LAPACK's two steps to a symmetric matrix's eigenvalues, taken apart.
 
-They are called through ctypes, because SciPy's own wrappers hold the GIL.
+They are called through ctypes, because SciPy's own wrappers hold the GIL. That way leads through
+a private table of SciPy's, so it is checked once, and the wrappers serve if the check fails.
 """
 
 import ctypes
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_lapack
+from scipy.linalg import cython_lapack, eigvalsh_tridiagonal, lapack
 
 _WORK_COLUMNS = 64  # room for LAPACK's blocked algorithm
+_POINTERS = {"c": r"char \*", "i": r"int \*", "d": r"\w*(_d|double) \*"}
+
+
+@dataclass(frozen=True)
+class _Routines:
+    dsytrd: Callable[..., None]
+    dsterf: Callable[..., None]
+
+    def tridiagonal(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        matrix = np.ascontiguousarray(matrix, np.float64)
+        size = len(matrix)
+        diagonal, beside, reflectors = np.empty((3, size))
+        work = np.empty(size * _WORK_COLUMNS)
+        _call(self.dsytrd, b"L", size, matrix, size, diagonal, beside, reflectors, work, len(work))
+        return diagonal, beside[:-1]
+
+    def eigenvalues(self, diagonal: np.ndarray, beside: np.ndarray) -> np.ndarray:
+        values = np.array(diagonal, np.float64)
+        _call(self.dsterf, len(values), values, np.array(beside, np.float64))
+        return values
 
 
 def tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -17,21 +42,34 @@ def tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The matrix may be overwritten.
     """
-    matrix, size = np.ascontiguousarray(matrix, np.float64), len(matrix)
-    diagonal, beside, reflectors = np.empty((3, size))
-    work = np.empty(size * _WORK_COLUMNS)
-    _call(_DSYTRD, b"L", size, matrix, size, diagonal, beside, reflectors, work, len(work))
-    return diagonal, beside[:-1]
+    routines = checked_routines()
+    if routines:
+        return routines.tridiagonal(matrix)
+    work = len(matrix) * _WORK_COLUMNS
+    _, diagonal, beside, _, _ = lapack.dsytrd(matrix, lower=1, lwork=work)
+    return diagonal, beside
 
 
 def eigenvalues(diagonal: np.ndarray, beside: np.ndarray) -> np.ndarray:
     """Ascending."""
-    values = np.array(diagonal, np.float64)
-    _call(_DSTERF, len(values), values, np.array(beside, np.float64))
-    return values
+    routines = checked_routines()
+    if routines:
+        return routines.eigenvalues(diagonal, beside)
+    return eigvalsh_tridiagonal(diagonal, beside, lapack_driver="sterf")
 
 
-def _call(routine: Any, *arguments: bytes | int | np.ndarray) -> None:
+@cache
+def checked_routines() -> _Routines | None:
+    known = np.array([[2.0, 1, 1], [1, 2, 1], [1, 1, 2]])
+    try:
+        routines = _Routines(_routine("dsytrd", "cididdddii"), _routine("dsterf", "iddi"))
+        found = routines.eigenvalues(*routines.tridiagonal(known))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    return routines if np.allclose(found, [1, 1, 4], rtol=1e-12, atol=0) else None
+
+
+def _call(routine: Callable[..., None], *arguments: bytes | int | np.ndarray) -> None:
     status = ctypes.c_int()
     routine(*map(_pointer, arguments), ctypes.byref(status))
     if status.value:
@@ -44,15 +82,14 @@ def _pointer(value: bytes | int | np.ndarray) -> Any:
     return ctypes.byref(ctypes.c_int(value)) if isinstance(value, int) else value
 
 
-def _routine(name: str, arguments: int) -> Any:
-    capsule, api = cython_lapack.__pyx_capi__[name], ctypes.pythonapi
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    open_it = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = name_of(capsule)
-    if not signature.endswith(b", int *)"):
-        raise ImportError(f"SciPy's {name} does not take 32-bit integers: {signature!r}")
-    address = open_it(("PyCapsule_GetPointer", api))(capsule, signature)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
-
-
-_DSYTRD, _DSTERF = _routine("dsytrd", 10), _routine("dsterf", 4)
+def _routine(name: str, arguments: str) -> Callable[..., None]:
+    """`arguments` has a letter for each pointer. A call with other ones could crash."""
+    capsule = cython_lapack.__pyx_capi__[name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    expected = ", ".join(_POINTERS[letter] for letter in arguments)
+    if not re.fullmatch(rf"void \({expected}\)", signature.decode()):
+        raise TypeError(f"SciPy's {name} has changed: {signature!r}")
+    address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(address)
