@@ -119,7 +119,7 @@ class RunBuilder:
         metrics = [name for name in samples if name not in SAMPLES.names]
         code = {name: code_hash(metric) for name, metric in self.extra.items()}
         # By their values too, since a function can change through what it calls.
-        values = [[f"{x:.5g}" for x in samples[name]] for name in self.extra]
+        values = [samples[name].map(repr).tolist() for name in self.extra]
         method = [__version__, metrics, self.contents.made_by, code, values]
         counts = {"measured": 0, "cached": 0}
         for each in entries:
