@@ -47,15 +47,19 @@ def progress_bar(live: bool) -> Iterator[messages.Progress]:
     tasks: dict[str, TaskID] = {}
     last_line = bar.get_time()
 
-    def update(stage: str, done: int, total: int | None) -> None:
+    def update(stage: str, done: int | None, total: int | None) -> None:
         nonlocal last_line
+        if done is None:
+            console.print(Text(stage), soft_wrap=True)
+            return
         if draws and not tasks:
             bar.start()  # only now, so that it does not cover a download's own bar
         if stage not in tasks:
             tasks[stage] = bar.add_task(stage, completed=done, total=total)
         bar.update(tasks[stage], completed=done, total=total)
         if not draws and done and bar.get_time() - last_line > LOG_EVERY_SECONDS:
-            last_line, left = bar.get_time(), bar.tasks[tasks[stage]].time_remaining
+            last_line = bar.get_time()
+            left = bar.tasks[tasks[stage]].time_remaining
             rest = f" of {total:,}" if total else " so far"
             rest += f", about {left:.0f} s left" if left else ""
             console.print(f"{stage}: {done:,}{rest}", highlight=False)
