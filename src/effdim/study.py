@@ -137,8 +137,8 @@ def measure_plan(
         run.add(name, analysis, analysis.work(job))
         inputs.append(key)
 
-    model.recall()
-    record = model_record(plan, measured.width)
+    dequantized = bool(model.recall().get("dequantized", False))
+    record = model_record(plan, measured.width, dequantized)
     provenance = Provenance(record, text_record(plan), inputs, plan.checkpoint.losses)
     return run.finish(provenance, entries.values())
 
@@ -156,7 +156,10 @@ class _TrainedModel:
     def load(self) -> Network:
         network = _loaded(self.network, self.log)
         if self.facts is None:
-            self.facts = {"warnings": np.array(network.warnings, str)}
+            self.facts = {
+                "warnings": np.array(network.warnings, str),
+                "dequantized": np.array(network.dequantized),
+            }
             self.cache.put(key_of("facts", self.weights_key), self.facts)
         return network
 
@@ -231,8 +234,8 @@ def _cache_for(plan: Plan, log: RunLog) -> Cache:
     warn = log.warner("cache")
     if folder and plan.checkpoint.fingerprint is None:
         warn(
-            "The cache is not used: the model has hooks, adapters, code of its own or offloaded "
-            "weights."
+            "The cache is not used: the model has hooks, adapters, code of its own, or "
+            "quantised or offloaded weights."
         )
         folder = None
     return Cache(folder, warn, plan.settings.model.id)

@@ -6,7 +6,8 @@ from effdim.findings.displays import displays_of
 from effdim.findings.phrases import layer_words
 from effdim.geometry.sinks import SINK_RATIO
 from effdim.geometry.statistics import MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
-from effdim.messages.wording import as_text, counted, flatten
+from effdim.messages.wording import as_text, counted
+from effdim.models.settings import quantization_name
 from effdim.runs.data import RunData
 
 _VIEWS = {
@@ -78,8 +79,7 @@ def _model(run: RunData) -> Iterator[str]:
     if model.tf32:
         details.append("TF32 allowed")
     if found.quantization:
-        given = flatten(found.quantization).items()
-        details.append(f"quantised with {', '.join(f'{k}={as_text(x)}' for k, x in given)}")
+        details.append(f"quantised: {quantization_name(found.quantization)}")
     site = run.settings.site
     place = _SITES.get(site, f"the output of each block's {site.removeprefix('module:')}")
     yield (
