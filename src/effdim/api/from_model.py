@@ -59,6 +59,8 @@ def plan_for(model: Any, text: Any, tokenizer: Any, keywords: dict[str, Any]) ->
 def _loaded(model: Any, tokenizer: Any, settings: Settings, given: dict[str, Any]) -> Checkpoint:
     inner = inner_model(model)
     if tokenizer is None and settings.model.tokenizer is None:
+        tokenizer = getattr(model, "tokenizer", None)  # a SentenceTransformer has its own
+    if tokenizer is None and settings.model.tokenizer is None:
         raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
     dtype = plain(inner.dtype)
     device = plain(inner.device)
