@@ -119,6 +119,8 @@ def profile_table(samples: pd.DataFrame, layers: Layers, most: dict[str, int]) -
 def stacked(parts: list[Columns], layers: int) -> pd.DataFrame:
     def column(name: str) -> np.ndarray:
         values = np.array([part[name] for part in parts])
+        if values.dtype.kind == "f":  # as it will be once it is loaded
+            values = values.astype(np.float64)
         return values.repeat(layers) if values.ndim == 1 else values.ravel()
 
     return pd.DataFrame({name: column(name) for name in parts[0]})
