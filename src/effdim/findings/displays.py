@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from effdim.analyses import ANALYSES
-from effdim.figures.of_a_run import basic_figure, basic_figures
+from effdim.figures import basic_figure, basic_figures
 from effdim.measuring.quantities import QUANTITIES, known_columns
 from effdim.runs.contents import Column
 from effdim.runs.data import RunData

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from effdim.corpus.window import Window
-from effdim.figures.of_a_run import basic_figures
+from effdim.figures import basic_figures
 from effdim.measuring.extra import code_hash, extra_column, extra_metrics
 from effdim.measuring.log import RunLog
 from effdim.measuring.loop import Entries

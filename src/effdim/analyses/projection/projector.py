@@ -15,12 +15,10 @@ from effdim.geometry.spectrum import scatter_spectrum
 from effdim.geometry.views import VIEWS
 from effdim.measuring.model_source import rows_of
 from effdim.measuring.quantity import Rows
-from effdim.models.intervention import Predictor
+from effdim.models.intervention import KEPT_LOGITS, Predictor
 from effdim.models.network import Network, running
 from effdim.models.sites import find_site
 from effdim.storage.cache import Entry
-
-KEPT_LOGITS = 2**28  # 1 GB. Beyond that, the intact predictions are recomputed for each trial.
 
 
 class Projector:

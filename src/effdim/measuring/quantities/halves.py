@@ -109,7 +109,7 @@ def memory(size: Size, settings: Settings) -> int:
 
 
 def figure(run: RunData) -> "Figure":
-    from effdim.figures.convergence import convergence_figure
+    from effdim.figures.profile import convergence_figure
 
     return convergence_figure(run)
 

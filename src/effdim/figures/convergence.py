@@ -1,3 +1,0 @@
-from effdim.figures.profile import convergence_figure
-
-__all__ = ["convergence_figure"]
