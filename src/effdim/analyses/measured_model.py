@@ -1,0 +1,58 @@
+"""Finding again the model that a stored run measured, in order to export it."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from effdim.errors import EffdimError, first_line
+from effdim.messages.wording import counted
+from effdim.models.checkpoint import Checkpoint, open_checkpoint, wrap_module
+from effdim.models.settings import ModelSettings
+from effdim.models.wrappers import unwrapped
+from effdim.runs.data import RunData
+
+
+def measured_checkpoint(run: RunData, from_files: bool, model: Any, tokenizer: Any) -> Checkpoint:
+    """`model` and `tokenizer` are as in `measure`, for a model that its id no longer finds."""
+    measured = run.record.model
+    settings = replace(run.settings.model, revision=measured.commit)
+    if isinstance(tokenizer, str | os.PathLike):
+        settings = replace(settings, tokenizer=os.fspath(tokenizer))
+        tokenizer = None
+    if isinstance(model, str | os.PathLike):
+        moved = replace(settings, id=os.fspath(model), revision=None)
+        checkpoint = open_checkpoint(moved, tokenizer)
+    elif model is not None:
+        if tokenizer is None and settings.tokenizer is None:
+            tokenizer = getattr(model, "tokenizer", None)  # a SentenceTransformer has its own
+            if tokenizer is None:
+                raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
+        checkpoint = wrap_module(unwrapped(model), tokenizer, settings, hashed=False)
+    else:
+        checkpoint = _by_its_id(run, from_files, settings, tokenizer)
+    if (checkpoint.config.model_type, checkpoint.blocks) != (measured.type, measured.blocks):
+        raise EffdimError(
+            f"The run measured a {measured.type} of {counted(measured.blocks, 'block')}, which "
+            f"{checkpoint.settings.id} is not. Name the measured model with model=."
+        )
+    return checkpoint
+
+
+def _by_its_id(
+    run: RunData, from_files: bool, settings: ModelSettings, tokenizer: Any
+) -> Checkpoint:
+    remedy = (
+        "If it has moved, name its folder with model= or --model."
+        if from_files
+        else "The run measured a loaded model: pass that as model=, with tokenizer=."
+    )
+    try:
+        checkpoint = open_checkpoint(settings, tokenizer)
+    except EffdimError as error:
+        raise EffdimError(f"The export needs the model. {first_line(error)}\n{remedy}") from None
+    if from_files and checkpoint.fingerprint != run.record.model.fingerprint:
+        raise EffdimError(
+            f"The files of {settings.id} have changed since the run. Run it again, or name a copy "
+            "of the measured model with model= or --model."
+        )
+    return checkpoint
