@@ -5,6 +5,7 @@ import torch
 from sklearn.decomposition import PCA
 
 from effdim.analyses.projection.work import search_grid, smallest_within
+from effdim.errors import EffdimError
 
 
 def ablate(measure, model=None, **settings):
@@ -89,3 +90,11 @@ def test_the_search_is_exact_to_its_resolution_and_frugal(needed):
 def test_a_basis_with_too_few_rows_is_pointed_out(measure):
     with pytest.warns(UserWarning, match="spans only 14 of 32"):
         ablate(measure, length=16, fit_windows=1, layers=[1], threshold=0.5)
+
+
+def test_a_window_of_one_token_is_refused(measure, no_weights):
+    no_weights()
+    records = ["The first of them.", "a", "The third of them.", "The last of them."]
+    sizes = {"fit_windows": 2, "eval_windows": 2, "pack": False, "pool": 2}
+    with pytest.raises(EffdimError, match=r"1 of its 4 windows .*\nSet dataset.min_tokens=2"):
+        ablate(measure, text=records, min_tokens=1, **sizes)

@@ -103,4 +103,11 @@ def ablation_inputs(preparation: Preparation) -> Inputs:
             f"ablation={settings.ablation.kind} needs {needed} windows, and the text fills "
             f"{len(samples)}.\nLower ablation.fit_windows, ablation.eval_windows or sample.length."
         )
-    return Inputs([window for (window,) in samples])
+    windows = [window for (window,) in samples]
+    short = sum(len(window) < 2 for window in windows)
+    if short:
+        raise EffdimError(
+            f"ablation={settings.ablation.kind} scores the prediction of each next token, and "
+            f"{short} of its {needed} windows hold only one token.\nSet dataset.min_tokens=2."
+        )
+    return Inputs(windows)
