@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 TASK_DEFAULTS: dict[str, Any] = {
     "dataset.pack": False,
     "dataset.min_tokens": 1,
+    "dataset.newlines": "keep",  # as an exported embedder will get them
     "sample.pool": "all",
     "sample.rows": "auto",  # a sentence-transformers model's own pooling, else the mean
     "control.kind": "none",
@@ -96,8 +97,10 @@ def check_task_rules(settings: "Settings") -> None:
     if kind in ("classify", "similarity") and dataset.label is None:
         what = "classes" if kind == "classify" else "scores"
         raise EffdimError(f"task={kind} needs the column of {what}. Name it with dataset.label=.")
-    if kind == "similarity" and dataset.field is not None:
-        raise EffdimError("task.pair names the columns of text. Drop dataset.field.")
+    if kind == "similarity" and (dataset.field, dataset.only) != (None, None):
+        raise EffdimError(
+            "task=similarity reads every row of task.pair. Drop dataset.field and dataset.only."
+        )
     if kind == "retrieval" and (dataset.field, dataset.label) != (None, None):
         raise EffdimError(
             "task=retrieval reads a BEIR folder, whose columns are fixed. Drop dataset.field and "
