@@ -15,12 +15,12 @@ from effdim.api.from_model import plan_for
 from effdim.api.keywords import records_from, settings_from
 from effdim.api.result import Result, load, result_of
 from effdim.errors import EffdimError, EffdimWarning, first_line
+from effdim.findings.collapse import collapse_in
 from effdim.measuring.plan import Plan
 from effdim.messages.checks import check_at_least
 from effdim.models.network import Network
 from effdim.models.training import callback_base, is_sharded, losses_in, running_trainer
 from effdim.models.wrappers import inner_model, sharded_error, unwrapped
-from effdim.runs.collapse import collapse_in
 from effdim.runs.contents import warning
 from effdim.runs.selection import series
 from effdim.study import measure_plan, network_of

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from effdim.geometry.views import VIEWS
+from effdim.findings.phrases import lead_view
 from effdim.messages.wording import layer_list
 from effdim.runs.data import RunData
 from effdim.runs.selection import series
@@ -16,13 +16,14 @@ def collapse_in(now: RunData, first: RunData) -> str | None:
     views = [view for view in now.settings.views if view in first.settings.views]
     if not views or now.layers != first.layers or now.record.text != first.record.text:
         return None
-    # Sinks form in healthy training too, and take the raw count with them.
-    view = min(views, key=lambda view: (not VIEWS[view].masks_sinks, view != "no_sinks"))
-    before, after = (series(run, "real", view)["mean"].to_numpy() for run in (first, now))
+    view = lead_view(views)  # sinks form in healthy training too, and take the raw count with them
+    before = series(first, "real", view)["mean"].to_numpy()
+    after = series(now, "real", view)["mean"].to_numpy()
     fallen = np.flatnonzero((before >= LEAST_TO_LOSE) & (after < COLLAPSED * before))
     if not len(fallen):
         return None
-    worst, numbers = fallen[(after[fallen] / before[fallen]).argmin()], np.array(now.layers.numbers)
+    worst = fallen[(after[fallen] / before[fallen]).argmin()]
+    numbers = np.array(now.layers.numbers)
     return (
         f"At step {now.settings.model.step}, effdim has collapsed in {layer_list(numbers[fallen])} "
         f"({view}): layer {numbers[worst]} fell to {after[worst]:.0f}, from {before[worst]:.0f} "
