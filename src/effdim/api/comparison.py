@@ -1,84 +1,29 @@
 """`effdim.compare`."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-import pandas as pd
 
 from effdim.api.result import Result, load
-from effdim.comparing.cautions import cautions
-from effdim.comparing.difference import check_adjustable, difference_table, differences
-from effdim.comparing.matching import are_paired, layer_pairs, shared_views, values_of
-from effdim.comparing.space import compare_spaces
-from effdim.errors import EffdimError, EffdimWarning
-from effdim.messages.wording import counted, layer_list
-from effdim.runs.contents import Note, warning
-from effdim.runs.labels import record_names
-from effdim.storage.atomic import write_json
-from effdim.storage.ownership import OwnedFiles
-from effdim.storage.spreadsheet import write_csv
-from effdim.storage.version import FORMAT_VERSION
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from effdim.comparing.comparison import ComparisonData, compare_runs, names_in
+from effdim.errors import EffdimWarning
+from effdim.findings.differences import comparison_summary, comparison_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(ComparisonData):
     a: Result
     b: Result
-    paired: bool  # whether the samples are the same tokens, or the same records
-    adjust: str | None
-    difference: pd.DataFrame  # a minus b
-    similarity: pd.DataFrame | None
-    overlap: pd.DataFrame | None
-    warnings: list[str]
-    notes: list[str]
-    remarks: list[Note]  # the warnings and then the notes, with their kinds
 
     def __repr__(self) -> str:
-        return "<effdim.Comparison: {} against {}>".format(*self._names())
+        return "<effdim.Comparison: {} against {}>".format(*names_in(self))
 
-    def plot(self, metric: str = "effdim") -> "Figure":
-        """The difference in a metric, with the CKA and the overlap if there are any."""
-        from effdim.figures.comparison import comparison_figure
+    def __str__(self) -> str:
+        return f"{self.summary()}\n\n{comparison_table(self).to_string()}"
 
-        rows = self.difference[self.difference["metric"] == metric]
-        if rows.empty:
-            raise EffdimError(f"The runs do not both have the metric {metric!r}.")
-        test = "paired" if self.paired else "unpaired"
-        if self.adjust:
-            test += f", at equal {self.adjust}"
-        return comparison_figure(
-            self._names(), test, self.a.layers, rows, self.similarity, self.overlap
-        )
-
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write the tables as CSV, the figure, and comparison.json with the rest."""
-        from effdim.figures.saving import save_figure
-
-        folder = Path(folder).expanduser()
-        tables = {f"{x}.csv": getattr(self, x) for x in ("difference", "similarity", "overlap")}
-        tables = {name: table for name, table in tables.items() if table is not None}
-        record = {name: getattr(self, name) for name in ("paired", "adjust", "warnings", "notes")}
-        record["remarks"] = [asdict(note) for note in self.remarks]
-        runs = {"a": self.a.info, "b": self.b.info}
-        owned = OwnedFiles(folder, "comparison")
-        with owned.replacing([*tables, "comparison.json"], ["comparison.png"]) as (draft, figures):
-            for name, table in tables.items():
-                write_csv(draft / name, table)
-            for name in figures:
-                save_figure(self.plot(), draft / name)
-            write_json(
-                draft / "comparison.json", {"format_version": FORMAT_VERSION} | record | runs
-            )
-
-    def _names(self) -> list[str]:
-        return record_names([self.a.record, self.b.record])
+    def summary(self) -> str:
+        """What was compared, and whether and where the two differ, in a few plain sentences."""
+        return comparison_summary(self)
 
 
 def compare(
@@ -91,55 +36,7 @@ def compare(
     """
     first = a if isinstance(a, Result) else load(a)
     second = b if isinstance(b, Result) else load(b)
-    _check_comparable(first, second)
-    threshold = first.settings.threshold
-    values = (values_of(first, threshold), values_of(second, threshold))
-    if adjust is not None:
-        check_adjustable(*values, adjust)
-
-    found = differences(*values, adjust)
-    spaces = compare_spaces(first, second)
-    said = [*cautions(*values, adjust), *_about_settings(first, second)]
-    remarks = sorted(dict.fromkeys(said + spaces.remarks), key=lambda note: not note.is_warning)
-    comparison = Comparison(
-        first,
-        second,
-        paired=are_paired(first.record, second.record),
-        adjust=adjust,
-        difference=difference_table(*values, found),
-        similarity=spaces.similarity,
-        overlap=spaces.overlap,
-        warnings=[note.text for note in remarks if note.is_warning],
-        notes=[note.text for note in remarks if not note.is_warning],
-        remarks=remarks,
-    )
+    comparison = Comparison(**vars(compare_runs(first, second, adjust)))
     for message in comparison.warnings:
         warnings.warn(message, EffdimWarning, stacklevel=2)
     return comparison
-
-
-def _check_comparable(a: Result, b: Result) -> None:
-    if not shared_views(a.record, b.record):
-        raise EffdimError(
-            f"The runs have no view in common: one has {', '.join(a.settings.views)} and the "
-            f"other {', '.join(b.settings.views)}. Measure both with the same views."
-        )
-    if not layer_pairs(a, b)[0]:
-        raise EffdimError(
-            f"The runs have no layers at the same depth: one has {_depths(a)}, and the other "
-            f"{_depths(b)}.\nMeasure both at the same layers, such as 'layers=[0%,50%,100%]'."
-        )
-
-
-def _depths(run: Result) -> str:
-    return f"{layer_list(run.layers.numbers)} of {counted(run.layers.blocks, 'block')}"
-
-
-def _about_settings(a: Result, b: Result) -> Iterator[Note]:
-    alone = " or ".join(sorted(set(a.settings.views) ^ set(b.settings.views)))
-    if alone:
-        yield warning("views", f"Only one of the runs has the view {alone}, which is left out.")
-    threshold = a.settings.threshold
-    if threshold != b.settings.threshold:
-        text = f"The runs differ in threshold, so both are counted at a's, {threshold:g}."
-        yield warning("threshold", text)

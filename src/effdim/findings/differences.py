@@ -1,10 +1,12 @@
 """What a comparison of two stored runs found, in a few plain sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import pandas as pd
 
+from effdim.comparing.comparison import ComparisonData, names_in
 from effdim.findings.phrases import (
     Sides,
     counting,
@@ -12,9 +14,16 @@ from effdim.findings.phrases import (
     layer_words,
     lead_count,
     lead_view,
+    number,
+    p_value,
 )
+from effdim.findings.summary import undermining
+from effdim.messages.wording import counted
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record
+
+# The kinds of caution after which a difference cannot be taken at its word.
+DECISIVE = ("sizes", "few_samples", "extrapolation", "distinct_tokens", "ceilings")
 
 
 class Compared(Protocol):
@@ -23,6 +32,46 @@ class Compared(Protocol):
 
     @property
     def layers(self) -> Layers: ...
+
+
+def comparison_summary(comparison: ComparisonData) -> str:
+    """What was compared, and then a sentence a line."""
+    a = comparison.a
+    b = comparison.b
+    names = names_in(comparison)
+    if comparison.paired:
+        samples = f"paired over {counted(a.record.text.samples, 'sample')}"
+    else:
+        samples = f"unpaired, with {a.record.text.samples} and {b.record.text.samples} samples"
+    lines = [
+        f"{names[0]} against {names[1]}, {samples}.",
+        basis(a, b, comparison.difference, comparison.adjust),
+        *sentences(a, names, comparison.difference, decisive_cautions(comparison)),
+        *space_sentences(a, b, comparison.similarity, comparison.overlap),
+    ]
+    return "\n".join(lines)
+
+
+def decisive_cautions(comparison: ComparisonData) -> list[str]:
+    """What may explain a difference, in either run or between the two."""
+    view = lead_view(comparison.difference["view"].unique())
+    runs = zip(names_in(comparison), (comparison.a, comparison.b), strict=True)
+    names_by_doubt = defaultdict(list)
+    for name, run in runs:
+        for note in undermining(run, view):
+            names_by_doubt[note.text].append(name)
+    own = [f"In {' and '.join(names)}: {text}" for text, names in names_by_doubt.items()]
+    return own + [note.text for note in comparison.remarks if note.kind in DECISIVE]
+
+
+def comparison_table(comparison: ComparisonData) -> pd.DataFrame:
+    """The difference that the summary speaks of, by layer."""
+    rows = lead_rows(comparison.difference)
+    table = pd.DataFrame(index=list(rows["layer_name"]))
+    for name, column in {"difference": "mean", "low": "low", "high": "high"}.items():
+        table[name] = [number(each, signed=True) for each in rows[column]]
+    table["p"] = [p_value(each) for each in rows["p_adjusted"]]
+    return table
 
 
 def lead_rows(difference: pd.DataFrame) -> pd.DataFrame:

@@ -48,9 +48,15 @@ def counting(threshold: float, view: str, metric: str) -> str:
 
 
 def number(value: float, signed: bool = False) -> str:
+    if pd.isna(value):
+        return ""
     text = f"{value:+.1f}" if signed else f"{value:.1f}"
     text = text.removesuffix(".0")
     return "0" if float(text) == 0 else text
+
+
+def p_value(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:.2g}"
 
 
 def estimate(row: pd.Series, signed: bool = False) -> str:

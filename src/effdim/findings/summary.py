@@ -15,6 +15,7 @@ from effdim.findings.phrases import (
     lead_count,
     lead_view,
     number,
+    p_value,
 )
 from effdim.geometry.views import VIEWS, View
 from effdim.runs.contents import Note
@@ -60,9 +61,9 @@ def own_sentences(run: RunData) -> list[str]:
     return [sentence for display in displays_of(run) for sentence in display.sentences(run)]
 
 
-def undermining(run: RunData) -> list[Note]:
+def undermining(run: RunData, view: str | None = None) -> list[Note]:
     """The notes after which the summary's count cannot be taken at its word."""
-    view = lead_view(run.settings.views)
+    view = view or lead_view(run.settings.views)
     kinds = {"model", "precision", "collapse"}
     if lead_count(run.metrics) == CORPUS_COUNT:
         kinds.add("pool")
@@ -87,7 +88,7 @@ def small_table(run: RunData) -> pd.DataFrame:
     if "control" in names:
         gaps = series(run, "gap", view, metric)
         table["gap"] = [number(each, signed=True) for each in gaps["mean"]]
-        table["p"] = ["" if pd.isna(each) else f"{each:.2g}" for each in gaps["p_adjusted"]]
+        table["p"] = [p_value(each) for each in gaps["p_adjusted"]]
     return table
 
 
