@@ -24,7 +24,9 @@ class MeanCosine:
             norms = rows.norms[:, self.view.keeps(rows.sinks)]
         else:
             norms = as_numpy(row_norms(states))
-        directions = like(states, reciprocal(norms)[:, None]) @ states
+        # Contiguous, or the product's last digits would depend on how many layers there are.
+        weights = np.ascontiguousarray(reciprocal(norms))
+        directions = like(states, weights[:, None]) @ states
         self.directions = self.directions + as_numpy(directions)[:, 0]
         self.nonzero += (norms > 0).sum(-1)
         self.count += norms.shape[-1]
