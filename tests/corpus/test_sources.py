@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import math
+import struct
 import tracemalloc
 
 import pandas as pd
@@ -323,3 +324,9 @@ def test_a_peek_that_ends_within_a_quoted_cell(tmp_path, monkeypatch):
     assert (
         read(written(tmp_path, "a.tsv", table(ROWS[1:], delimiter="\t")), pack=False) == RECORDS[1:]
     )
+
+
+def test_zstandard_that_opens_with_a_skippable_frame_as_pzstd_writes(tmp_path):
+    frames = [zstd(line.encode()) for line in LINES.splitlines(keepends=True)]
+    content = b"".join(struct.pack("<III", 0x184D2A50, 4, len(x)) + x for x in frames)
+    assert read(written(tmp_path, "a.jsonl.zst", content)) == [PACKED]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ _NOT_TEXT = {
     b"PK\x03\x04": "a ZIP archive or an Office document (docx, xlsx). Export its text",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
 }
+# pzstd opens with a skippable frame, which xopen does not know for Zstandard.
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _OTHER_ENCODINGS = "Name its encoding, such as dataset.encoding=cp1252, gb18030 or utf-16-le."
 
 
@@ -27,7 +30,9 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         # Without the name, xopen goes by the content, which a download may have unpacked.
         with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as nameless:
-            raw: Any = io.BufferedReader(cast(Any, xopen(nameless, "rb", threads=0)), CHUNK)
+            packing = "zst" if _SKIPPABLE_FRAME.match(nameless.peek()) else None
+            unpacked = xopen(nameless, "rb", threads=0, format=packing)
+            raw: Any = io.BufferedReader(cast(Any, unpacked), CHUNK)
             for start, kind in _NOT_TEXT.items():
                 if raw.peek().startswith(start):
                     raise EffdimError(f"{path} is {kind}.")
