@@ -52,7 +52,7 @@ def parquet(rows):
 
 
 def written(folder, name, content):
-    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder / name
 
@@ -330,3 +330,41 @@ def test_zstandard_that_opens_with_a_skippable_frame_as_pzstd_writes(tmp_path):
     frames = [zstd(line.encode()) for line in LINES.splitlines(keepends=True)]
     content = b"".join(struct.pack("<III", 0x184D2A50, 4, len(x)) + x for x in frames)
     assert read(written(tmp_path, "a.jsonl.zst", content)) == [PACKED]
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A folder that also stands in for the hub's data set lab/set."""
+    names = ["a.txt", "b1.txt", ".c.txt", "d/e.txt", "d/.f.txt", "d/g/h.txt", "d-2/i.txt"]
+    names += ["k[1].txt", "mixed/README.md", "mixed/rows.jsonl"]
+    for name in names:
+        written(tmp_path, name, f"{name}\nmore")
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *_, **__: names)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name, **__: tmp_path / name)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "*.txt",
+        "**/*.txt",
+        "d/*",
+        "d/**",
+        "*/*.txt",
+        "b?.txt",
+        "[ab]*",
+        "d",
+        "a.txt",
+        "k[1].txt",
+        ".*",
+    ],
+)
+def test_a_glob_means_the_same_on_the_hub_as_in_a_folder(hub, pattern):
+    assert read(f"hf://datasets/lab/set/{pattern}", pack=False) == read(hub / pattern, pack=False)
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("mixed", "mixes tables"), ("*.csv", "no file")])
+def test_the_hub_refuses_what_a_folder_does(hub, pattern, message):
+    with pytest.raises(EffdimError, match=message):
+        read(f"hf://datasets/lab/set/{pattern}")

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
-from pathlib import Path
+from fnmatch import fnmatchcase
+from glob import has_magic
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -47,17 +48,42 @@ def streamed_rows(address: Address, field: str | None) -> Iterator[dict[str, Any
         yield from rows
 
 
-def hub_files(address: Address) -> Iterator[Path]:
+def hub_names(address: Address) -> tuple[list[PurePosixPath], bool]:
+    """The files that a path names, as in a folder, and whether it names one file outright."""
+    from huggingface_hub import list_repo_files
+
+    path = PurePosixPath(address.path or "")
+    if path.suffix and not has_magic(str(path)):  # which needs no listing, so it works offline
+        return [path], True
+    with _hub_errors(address):
+        listed = list_repo_files(address.name, repo_type="dataset", revision=address.revision)
+    names = sorted(map(PurePosixPath, listed))
+    if path in names:
+        return [path], True
+    pattern = path.parts if has_magic(str(path)) else (*path.parts, "**")
+    return [name for name in names if _matches(name.parts, pattern)], False
+
+
+def hub_files(address: Address, names: list[PurePosixPath]) -> Iterator[Path]:
     """Each is downloaded only when those before it have been read."""
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import hf_hub_download
 
     where: dict[str, Any] = {"repo_type": "dataset", "revision": address.revision}
-    names = [path := (address.path or "").rstrip("/")]
     with _hub_errors(address):
-        if "*" in path or not Path(path).suffix:
-            listed = sorted(list_repo_files(address.name, **where))
-            names = [x for x in listed if fnmatch(x, path) or x.startswith(f"{path}/")] or names
-        yield from (Path(hf_hub_download(address.name, name, **where)) for name in names)
+        yield from (Path(hf_hub_download(address.name, str(name), **where)) for name in names)
+
+
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """As `glob.glob` has it: only `**` crosses a slash, and no wildcard finds a hidden name."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    is_hidden = parts[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] != "**":
+        fits = not is_hidden and fnmatchcase(parts[0], pattern[0])
+        return fits and _matches(parts[1:], pattern[1:])
+    if _matches(parts, pattern[1:]):
+        return True
+    return not is_hidden and (len(parts) == len(pattern) == 1 or _matches(parts[1:], pattern))
 
 
 def saved_files(folder: Path, address: Address | None = None) -> list[Path]:

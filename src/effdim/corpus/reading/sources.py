@@ -3,17 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from effdim.corpus.reading.columnar import PARQUET, columnar_rows
 from effdim.corpus.reading.decoding import CHUNK, decoded, opened
 from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
 from effdim.corpus.reading.fields import column_of
-from effdim.corpus.reading.hub import address_of, hub_files, saved_files, streamed_rows
+from effdim.corpus.reading.hub import address_of, hub_files, hub_names, saved_files, streamed_rows
 from effdim.corpus.reading.json_records import json_lines_rows, json_rows
 from effdim.corpus.reading.limits import lines_of
 from effdim.corpus.records import Record
@@ -34,10 +35,11 @@ def read_records(
     source = dataset.source
     paths: Iterable[Path]
     with TemporaryDirectory() as scratch:
-        if source.startswith("hf://"):
+        if source.startswith("hf://") and address_of(source).path:
+            paths, alone = _files_on_hub(source)
+        elif source.startswith("hf://"):
             address = address_of(source)
-            paths = hub_files(address) if address.path else saved_files(Path(address.name), address)
-            alone = "*" not in source
+            paths, alone = saved_files(Path(address.name), address), False
             if not paths:
                 rows = streamed_rows(address, dataset.field)
                 yield from column_of(rows, dataset.field, source, warn)
@@ -64,22 +66,36 @@ def _files(source: str) -> tuple[list[Path], bool]:
         raise EffdimError(f"dataset.source={source} does not exist (looked for {path.absolute()}).")
     pattern = f"{glob.escape(str(path))}/**" if path.exists() else str(path)
     files = sorted({Path(x) for x in glob.glob(pattern, recursive=True) if not os.path.isdir(x)})
+    _check_one_kind(source, files, "", lambda file: file.stat().st_size)
+    return files, False
+
+
+def _files_on_hub(source: str) -> tuple[Iterator[Path], bool]:
+    address = address_of(source)
+    names, alone = hub_names(address)
+    root = source.removesuffix(address.path or "")
+    _check_one_kind(source, names, root, lambda name: len(name.parts))  # sizes are not listed
+    return hub_files(address, names), alone
+
+
+def _check_one_kind(
+    source: str, files: Sequence[PurePath], root: str, size: Callable[[Any], int]
+) -> None:
     if not files:
         raise EffdimError(f"dataset.source={source} holds or matches no file. Check the path.")
     # A data set's README would otherwise be measured before its data.
     tables = [file for file in files if _suffix(file) in (*_PARSERS, *_COLUMNAR)]
     if 0 < len(tables) < len(files):
-        data = max(tables, key=lambda file: file.stat().st_size)  # not the metadata
+        data = max(tables, key=size)  # not the metadata
         ending = data.name[data.name.lower().rindex(_suffix(data)) :]
         raise EffdimError(
             f"dataset.source={source} mixes tables ({data.name}) with other files "
             f"({min(set(files) - set(tables)).name}).\nChoose one kind with a glob, such as "
-            f"""'dataset.source="{glob.escape(str(data.parent))}/*{ending}"'."""
+            f"""'dataset.source="{root}{glob.escape(str(data.parent))}/*{ending}"'."""
         )
-    return files, False
 
 
-def _suffix(path: Path) -> str:
+def _suffix(path: PurePath) -> str:
     return Path(re.sub(r"\.(gz|zstd?|bz2|xz)$", "", path.name.lower())).suffix
 
 
