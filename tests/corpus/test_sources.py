@@ -368,3 +368,20 @@ def test_a_glob_means_the_same_on_the_hub_as_in_a_folder(hub, pattern):
 def test_the_hub_refuses_what_a_folder_does(hub, pattern, message):
     with pytest.raises(EffdimError, match=message):
         read(f"hf://datasets/lab/set/{pattern}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text,n\n,\nOne,1\n\n  \n"Two\n\nlines",2\n,3\n , \nThree,4\n,\n'),
+        ("a.csv", 'text\n""\nOne\n\n" "\nTwo\n \nThree\n'),
+        ("a.tsv", "n\ttext\n1\tOne\n\t\n\n2\tTwo\n"),
+    ],
+)
+def test_records_are_numbered_as_pandas_numbers_the_rows(tmp_path, name, content):
+    path = written(tmp_path, name, content)
+    texts = pd.read_csv(path, sep="\t" if "tsv" in name else ",").text.fillna("")
+    warnings = []
+    records = filled(read_records(DatasetSettings(str(path)), None, warnings.append), "lf")
+    found = {number: "".join(text) for number, text in records}
+    assert found == texts[texts.str.strip() != ""].to_dict() and not warnings

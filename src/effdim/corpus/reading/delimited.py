@@ -1,6 +1,7 @@
 """CSV and TSV as people save them: any usual separator, empty rows, a title above the header."""
 
 import csv
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -32,22 +33,27 @@ def delimited_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> 
         return
     if reading.title_rows:
         warn(f"Skipped {counted(reading.title_rows, 'row')} above the header of {path}.")
-    reader = csv.reader(lines, strict=True, **reading.dialect)
-    rows, any_short = islice(_filled(reader), reading.title_rows, None), False
+    last_line: deque[str] = deque(maxlen=1)
+    reader = csv.reader(_noted(lines, last_line), strict=True, **reading.dialect)
+    blanks = " \t\r\n".replace(reading.dialect["delimiter"], "")
+    any_short = False
     try:
-        names = [name.strip() for name in next(rows)]
+        names = [name.strip() for name in next(islice(_filled(reader), reading.title_rows, None))]
         if names.count(field or "text") > 1:
             raise EffdimError(f"{path} has two columns called {field or 'text'!r}. Rename one.")
         header = [
             x if x and names.count(x) == 1 else f"{x} (column {n})".lstrip()
             for n, x in enumerate(names, 1)
         ]
-        for row in rows:
+        for row in reader:
+            # As for pandas, a blank line is no row, but a row of empty cells keeps its number.
+            if not last_line[0].strip(blanks):
+                continue
             if any(map(str.strip, row[len(header) :])):
                 raise csv.Error(f"{len(row)} cells under a header of {len(header)}")
             if reading.dialect["delimiter"] == "\t" and _swallows_rows(row):
                 raise csv.Error("a stray quote joins several rows")
-            if len(row) < len(header) and not any_short:
+            if len(row) < len(header) and any(map(str.strip, row)) and not any_short:
                 any_short = True
                 warn(f"The row at line {reader.line_num} of {path} lacks cells, taken as its last.")
             yield dict(zip(header, chain(row, [""] * len(header)), strict=False))
@@ -56,6 +62,12 @@ def delimited_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> 
             f"Cannot read {path} at line {reader.line_num}: {error}.\n"
             "Put text that holds separators or quotes in double quotes, with its quotes doubled."
         ) from None
+
+
+def _noted(lines: Iterator[str], seen: deque[str]) -> Iterator[str]:
+    for line in lines:
+        seen.append(line)
+        yield line
 
 
 def _choose(head: list[str], path: Path, field: str | None) -> _Reading | None:
