@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from effdim.corpus.chats import chat_column, chat_in, turns_of
 from effdim.corpus.records import Record, record_of
 from effdim.errors import EffdimError, did_you_mean
 from effdim.settings import Settings
@@ -83,7 +84,7 @@ def records_from(text: Any, keywords: dict[str, Any]) -> list[Record] | None:
     # Iterating over a table or a mapping would give its column names, not its texts.
     is_list = isinstance(text, Iterable) and not isinstance(text, str | Mapping)
     texts = list(text) if is_list and not hasattr(text, "columns") else [text]
-    records = [record_of(each.tolist() if hasattr(each, "tolist") else each) for each in texts]
+    records = [_record(each) for each in texts]
     if None in records:
         raise EffdimError(
             "The text must be a string, a Path, or a list of strings, of lists of token ids or "
@@ -93,6 +94,13 @@ def records_from(text: Any, keywords: dict[str, Any]) -> list[Record] | None:
         raise EffdimError(f"{text!r} names a file or a source. To read it, pass source={text!r}.")
     keywords["source"] = "text"
     return [each for each in records if each is not None]
+
+
+def _record(value: Any) -> Record | None:
+    if not isinstance(value, Mapping):
+        return record_of(value.tolist() if hasattr(value, "tolist") else value)
+    column = chat_column([value])
+    return chat_in(value, column, turns_of(value[column]) or []) if column else None
 
 
 def settings_from(keywords: dict[str, Any]) -> Settings:

@@ -30,7 +30,7 @@ def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterat
 def record_windows(records: Iterable[Numbered], cutter: Cutter) -> Iterator[Window]:
     for number, record in records:
         if cutter.passed < cutter.sample.offset:
-            cutter.passed += sum(1 for _ in cutter.tokens(record))
+            cutter.passed += sum(1 for _ in cutter.tokens(record, number))
         elif window := cutter.record_window(number, record):
             yield window
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from effdim.corpus.chats import check_turns
 from effdim.corpus.records import Chat, Record, TokenIds
 from effdim.corpus.settings import DatasetSettings, SampleSettings
 from effdim.corpus.text import utf8
@@ -57,10 +58,12 @@ class Cutter:
         self.passed = 0  # tokens, for sample.offset
         self.seen = 0  # tokens after those
         self.too_short = self.unanswered = 0  # records
+        self.chat_date: str | None = None
+        self.left_out: set[str] = set()  # by the chat template
 
-    def tokens(self, record: Record) -> Iterator[int]:
+    def tokens(self, record: Record, number: int = 0) -> Iterator[int]:
         if isinstance(record, Chat):
-            return iter(self._conversation(record).ids.tolist())
+            return iter(self._conversation(record, number).ids.tolist())
         if isinstance(record, TokenIds):
             if not all(0 <= each < 2**31 for each in record.ids):
                 worst = max(record.ids, key=lambda each: (each < 0, each))
@@ -102,10 +105,19 @@ class Cutter:
             return window
         return None
 
-    def _conversation(self, chat: Chat, number: int | None = None) -> Window:
+    def _conversation(self, chat: Chat, number: int) -> Window:
         assert self.vocabulary.templated is not None
-        self.digest.update(utf8(json.dumps(chat.turns, ensure_ascii=False, default=str)))
-        ids, turns = (each[: self.sample.length] for each in self.vocabulary.templated(chat.turns))
+        said = [chat.turns, chat.options] if chat.options else chat.turns
+        self.digest.update(utf8(json.dumps(said, ensure_ascii=False, default=str)))
+        try:
+            check_turns(chat.turns)
+            templated = self.vocabulary.templated(chat)
+        except EffdimError as error:
+            raise EffdimError(f"Record {number + 1}: {error}") from None
+        self.chat_date = self.chat_date or templated.date
+        self.left_out |= templated.left_out
+        ids = templated.ids[: self.sample.length]
+        turns = templated.turns[: self.sample.length]
         counted = np.ones(len(ids), bool)
         if self.sample.tokens == "assistant":
             answers = [at for at, turn in enumerate(chat.turns) if turn["role"] == "assistant"]

@@ -72,6 +72,18 @@ def warn_of_shortfall(cutter: Cutter, count: int, warn: Warn) -> None:
         )
 
 
+def template_notes(cutter: Cutter) -> list[str]:
+    notes = []
+    if cutter.chat_date:
+        notes.append(f"The chat template prints today's date, and was given {cutter.chat_date}.")
+    if cutter.left_out:
+        notes.append(
+            f"The chat template leaves out {' and '.join(sorted(cutter.left_out))} that the "
+            "conversations hold, as it does for a trainer."
+        )
+    return notes
+
+
 def warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -> None:
     windows = [window for sample in samples for window in sample]
     bodies = [window.body for window in windows]

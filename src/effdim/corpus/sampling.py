@@ -9,7 +9,7 @@ from typing import Any
 
 from effdim.corpus.consecutive import record_windows, running_windows
 from effdim.corpus.cutting import Cutter, first
-from effdim.corpus.diagnosis import too_little, warn_of_content, warn_of_shortfall
+from effdim.corpus.diagnosis import template_notes, too_little, warn_of_content, warn_of_shortfall
 from effdim.corpus.drawing import Lottery, drawn_from_text, drawn_from_tokens, drawn_records
 from effdim.corpus.records import Chat, Source, TokenIds
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
@@ -27,6 +27,7 @@ class Corpus:
     skipped_records: int
     is_chat: bool
     notes: list[str]
+    chat_date: str | None = None  # that a chat template printed as today's
 
 
 def cut_samples(
@@ -60,7 +61,8 @@ def cut_samples(
             records_sha256=hashlib.sha256(hashes).hexdigest() if hashes else None,
             skipped_records=cutter.too_short + cutter.unanswered,
             is_chat=records.kind is Chat,
-            notes=_only_the_top(windows, records, sample),  # last, since it reads on
+            chat_date=cutter.chat_date,
+            notes=template_notes(cutter) + _only_the_top(windows, records, sample),  # it reads on
         )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+
+from effdim.corpus.chats import Chat
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,16 @@ Sample: TypeAlias = list[Window]
 
 
 @dataclass(frozen=True, eq=False)
+class Templated:
+    """A conversation as its chat template has it."""
+
+    ids: list[int]
+    turns: np.ndarray  # for each id the number of its turn, or -1 if it is the template's own
+    date: str | None  # that the template printed as today's
+    left_out: set[str]  # "reasoning" or "tools", if the template does not print them
+
+
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
     encode: Callable[[str], list[int]]  # adds no special token, and finds none in the text
     decode: Callable[[list[int]], str]
@@ -37,8 +49,7 @@ class Vocabulary:
     ordinary: np.ndarray  # the ids that are not special, in order
     unknown: int | None
     special: frozenset[int] = frozenset()
-    # A conversation's ids, and for each the number of its turn, or -1 if it is the template's.
-    templated: Callable[[list[dict[str, Any]]], tuple[list[int], np.ndarray]] | None = None
+    templated: Callable[[Chat], Templated] | None = None
     template_marks: tuple[str, ...] = ()  # the special tokens that the chat template writes
 
     def spell(self, token: int) -> str:

@@ -1,13 +1,12 @@
 """A tokenizer, reduced to what the corpus needs."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from effdim.corpus.window import Vocabulary
 from effdim.errors import EffdimError
-from effdim.models.chat import template_marks, templated
+from effdim.models.chat import ChatTemplate, template_marks
 from effdim.models.tokenizer import Tokenizers, no_tokenizer
 
 MIN_ORDINARY = 4  # without its files, transformers makes an all but empty tokenizer
@@ -53,7 +52,7 @@ def vocabulary_of(tokenizers: Tokenizers, bos: str, name: str) -> Vocabulary:
         ordinary=ordinary,
         unknown=unknown,
         special=forbidden,
-        templated=partial(templated, tokenizers.main, forbidden, name),
+        templated=ChatTemplate(tokenizers.main, forbidden, name),
         template_marks=template_marks(tokenizers.main, forbidden),
     )
 

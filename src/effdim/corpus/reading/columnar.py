@@ -1,13 +1,18 @@
 """The rows of Parquet and Arrow files. Only the columns that may be wanted are decoded."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
 from typing import Any
 
+from effdim.corpus.chats import CHAT_COLUMNS
 from effdim.corpus.reading.fields import is_named
 from effdim.corpus.reading.limits import PEEK_CHARACTERS
 
 PARQUET = b"PAR1\x15"
+_TEXTUAL = re.compile("string|arrow.json")
+_NESTED = re.compile("struct|arrow.json")
 
 
 def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str, Any]]:
@@ -30,13 +35,41 @@ def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str,
     columns = wanted(schema, field)
     unread = dict.fromkeys(schema.names)  # named all the same, for messages
     for batch in batches:
-        yield from (unread | row for row in batch.select(columns).to_pylist())
+        rows = batch.select(columns).to_pylist()
+        yield from (unread | row for row in as_written(rows, schema, columns, json.loads))
 
 
 def wanted(schema: Any, field: str | None) -> list[str]:
-    """The column that is named, or else those that could hold text or tokens."""
+    """The column that is named, or else those that could hold text or tokens, and a chat's."""
     types = {each.name: str(each.type) for each in schema}
     named = [x for x in types if is_named(x, field) or (field or "").startswith(f"{x}.")]
-    textual = [x for x, kind in types.items() if "string" in kind and "binary" not in kind]
-    tokens = ("input_ids", "attention_mask") if field in (None, "input_ids") else ()
-    return list(dict.fromkeys((named or textual) + [x for x in tokens if x in types]))
+    textual = [x for x, kind in types.items() if _TEXTUAL.search(kind) and "binary" not in kind]
+    others = ["input_ids", "attention_mask"] if field in (None, "input_ids") else []
+    if any(_NESTED.search(types[name]) for name in named or types):
+        others += CHAT_COLUMNS
+    return list(dict.fromkeys((named or textual) + [x for x in others if x in types]))
+
+
+def as_written(
+    rows: Iterable[dict[str, Any]], schema: Any, columns: list[str], parse: Callable[[Any], Any]
+) -> Iterator[dict[str, Any]]:
+    """The rows as they were before Arrow held them. `parse` is for cells of its JSON type."""
+    kinds = {x.name: x.type for x in schema if x.name in columns and _NESTED.search(str(x.type))}
+    for row in rows:
+        yield row | {name: _restored(row[name], kind, parse) for name, kind in kinds.items()}
+
+
+def _restored(value: Any, kind: Any, parse: Callable[[Any], Any], in_list: bool = False) -> Any:
+    from pyarrow import types
+
+    if value is not None and str(kind) == "extension<arrow.json>":
+        return parse(value)
+    if isinstance(value, list) and types.is_map(kind):
+        return {key: _restored(each, kind.item_type, parse, in_list) for key, each in value}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_restored(each, kind.value_type, parse, True) for each in value]
+    if isinstance(value, dict) and types.is_struct(kind):
+        # Arrow gives each turn, tool and call the keys of all the others, as nulls.
+        keys = [key for key, each in value.items() if each is not None or not in_list]
+        return {key: _restored(value[key], kind[key].type, parse, in_list) for key in keys}
+    return value

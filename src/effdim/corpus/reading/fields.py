@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import compress
 from typing import Any
 
+from effdim.corpus.chats import chat_column, chat_in
 from effdim.corpus.reading.limits import peek
 from effdim.corpus.records import Chat, Record, TokenIds, record_of
 from effdim.errors import EffdimError
@@ -36,6 +37,11 @@ def column_of(
                 f"Record {number} of {origin} has a {type(row[column]).__name__} in {column!r}, "
                 "not text, token ids or turns. Name another column with dataset.field=."
             )
+        if isinstance(record, Chat):
+            try:
+                record = chat_in(row, column, record.turns)
+            except EffdimError as error:
+                raise EffdimError(f"Record {number} of {origin}: {error} Mend it.") from None
         if isinstance(record, TokenIds) and len(row.get("attention_mask") or []) == len(record.ids):
             record = TokenIds(list(compress(record.ids, row["attention_mask"])))  # without padding
         yield record
@@ -43,7 +49,8 @@ def column_of(
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """A CSV holds a list of ids as it was printed."""
-    row = flatten(row)
+    whole = {name: row[name] for name in ("tools", "chat_template_kwargs") if name in row}
+    row = flatten({name: row[name] for name in row if name not in whole}) | whole
     for name in ("input_ids", "attention_mask"):
         if isinstance(row.get(name), str) and _PRINTED_LIST.fullmatch(row[name]):
             row[name] = list(map(int, re.findall(r"\d+", row[name])))
@@ -58,8 +65,9 @@ def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn:
     if field is not None:
         raise EffdimError(f"{origin} has no column {field!r}. Its columns: {_listed(columns)}.")
     cells = {name: [row.get(name) for row in head] for name in columns}
-    if any(isinstance(record_of(cell), Chat) for cell in cells.get("messages", [])):
-        return "messages"
+    chats = chat_column(head)
+    if chats == "messages" or (chats and "input_ids" not in columns):
+        return chats
     textual = named or [name for name in columns if any(map(_is_text, cells[name]))]
     if ids := [x for x in map(record_of, cells.get("input_ids", [])) if isinstance(x, TokenIds)]:
         # The text that the ids were made of is longer than they are, unlike a label or a key.

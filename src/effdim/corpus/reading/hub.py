@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from effdim.corpus.reading.columnar import wanted
+from effdim.corpus.reading.columnar import as_written, wanted
 from effdim.errors import EffdimError, first_line, require_extra
 
 # The hub's own form. Its special revisions hold slashes.
@@ -43,9 +43,14 @@ def streamed_rows(address: Address, field: str | None) -> Iterator[dict[str, Any
             address.name, address.config, revision=address.revision, streaming=True
         )
         rows = splits[_split(address, list(splits))]
-        if rows.features and (columns := wanted(rows.features.arrow_schema, field)):
-            rows = rows.select_columns(columns)
-        yield from rows
+        if not rows.features:
+            yield from rows
+            return
+        schema = rows.features.arrow_schema
+        columns = wanted(schema, field) or schema.names
+        unread = dict.fromkeys(schema.names)  # named all the same, for messages
+        for row in as_written(rows.select_columns(columns), schema, columns, lambda parsed: parsed):
+            yield unread | row
 
 
 def hub_names(address: Address) -> tuple[list[PurePosixPath], bool]:

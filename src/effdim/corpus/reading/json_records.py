@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
+from effdim.corpus.chats import chat_column
 from effdim.corpus.reading.decoding import CHUNK
 from effdim.corpus.reading.fields import is_named
 from effdim.corpus.reading.limits import JSON_STRING, check_json, check_size, lines_of
-from effdim.corpus.records import Chat, TokenIds, record_of
+from effdim.corpus.records import TokenIds, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 
@@ -55,18 +57,27 @@ def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any
             line += part.count("\n")
             unfinished = 0 if found else unfinished + len(part)
             check_size(unfinished + len(text) - len(more), path)
-            yield from found
+            yield from map(_with_floats, found)
             found.clear()
         parser.close()
     except ijson.JSONError as error:
         cause = " ".join(str(error).split())
         raise EffdimError(f"{path} has invalid JSON at line {line} or later: {cause}") from None
-    yield from found
+    yield from map(_with_floats, found)
+
+
+def _with_floats(value: Any) -> Any:
+    """As `json` reads it. ijson's own option for floats refuses integers beyond 64 bits."""
+    if isinstance(value, dict):
+        return dict(zip(value, map(_with_floats, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _unwrapped(whole: dict[str, Any], path: Path, field: str | None) -> list[Any]:
     strings = [name for name, value in whole.items() if isinstance(value, str)]
-    is_one = isinstance(record_of(whole.get("messages", whole.get("input_ids"))), Chat | TokenIds)
+    is_one = chat_column([whole]) or isinstance(record_of(whole.get("input_ids")), TokenIds)
     if is_one or any(is_named(name, field) for name in strings):
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
