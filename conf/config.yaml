@@ -1,11 +1,11 @@
 defaults:
   - schema # the types of every key, from effdim.settings
   - model: gpt2
-  - dataset: prose
   - control: shuffled
   - ablation: none
-  - task: none
   - _self_
+  - task: none # after this file, whose defaults it changes
+  - dataset: prose
   - preset: none # last, so that a preset overrides this file; the command line overrides both
   - override hydra/help: effdim
   - override hydra/hydra_logging: none
@@ -23,11 +23,12 @@ sample:
   count: 8 # at most this many samples
   length: null # tokens in a window; null is the smaller of 1024 and the model's context
   offset: 0 # tokens skipped first
-  pool: 1 # windows in a sample
+  pool: 1 # windows in a sample; all: the whole source; auto: enough for the width
   stride: null # tokens between the starts of samples; null is back to back
-  rows: all # or last, mean: one row a window
+  rows: all # or first, last, mean: one row a window; a task's is auto, the model's own pooling
   draw: consecutive # or random: from the whole source, by seed
   tokens: all # or assistant: in chat data, only those turns count
+  positions: null # [start,stop]: only the rows at these positions count
 
 metrics:
   twonn: false # intrinsic dimension; needs the twonn extra

@@ -3,6 +3,6 @@
 sample:
   draw: random
   count: 6 # the fewest that give p-values
-  pool: 16 # enough up to a width of 1,600; the run says if yours needs more
+  pool: auto # 16 windows, or more for a wide model or short records
 metrics:
   halves: true

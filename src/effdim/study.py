@@ -1,7 +1,7 @@
 """The pipeline: text, windows, control, hidden states, views, quantities, analyses, a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -9,10 +9,9 @@ import numpy as np
 
 from effdim.analyses import analyses_of
 from effdim.analyses.analysis import Analysis, Inputs, Job, Preparation
-from effdim.corpus.records import Record
+from effdim.corpus import records
 from effdim.corpus.sampling import Corpus
 from effdim.corpus.window import Window
-from effdim.errors import EffdimError
 from effdim.measuring.assembly import Provenance, RunBuilder, gathered
 from effdim.measuring.extra import extra_metrics
 from effdim.measuring.keys import windows_key
@@ -23,6 +22,7 @@ from effdim.measuring.plan import (
     Plan,
     check_causal,
     conditions_of,
+    fitted_to_corpus,
     fitted_to_model,
     model_warnings,
     read_corpus,
@@ -55,7 +55,7 @@ def resolve(settings: Settings, checkpoint: Checkpoint) -> tuple[Settings, Layer
 def prepare(
     settings: Settings,
     checkpoint: Checkpoint,
-    texts: list[Record] | None = None,
+    texts: list[records.Entry] | None = None,
     progress: Progress = no_progress,
 ) -> Plan:
     """`texts` stands in for `dataset.source`. Every mistake that needs no weights shows here."""
@@ -79,10 +79,7 @@ def prepare(
         conditions = conditions_of(corpus, settings, checkpoint, log)
     for text in corpus.notes:
         log.add(Note("text", text))
-    if corpus.is_chat:  # which is never packed, whatever the setting says
-        if settings.model.bos != "auto":
-            raise EffdimError("A chat's template decides its special tokens. Use model.bos=auto.")
-        settings = replace(settings, dataset=replace(settings.dataset, pack=False))
+    settings = fitted_to_corpus(settings, corpus)
     seconds = log.seconds["read"]
     return Plan(settings, checkpoint, corpus, conditions, layers, log.notes, seconds, inputs)
 

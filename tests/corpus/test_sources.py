@@ -35,8 +35,8 @@ def read(source, warnings=None, **settings):
     records = read_records(dataset, None, ([] if warnings is None else warnings).append)
     numbered = filled(records, dataset.newlines)
     if dataset.pack:
-        return ["".join(running_text((text for _, text in numbered), dataset))]
-    return ["".join(text) for _, text in numbered]
+        return ["".join(running_text((each.record for each in numbered), dataset))]
+    return ["".join(each.record) for each in numbered]
 
 
 def table(rows=ROWS, **dialect):
@@ -383,5 +383,5 @@ def test_records_are_numbered_as_pandas_numbers_the_rows(tmp_path, name, content
     texts = pd.read_csv(path, sep="\t" if "tsv" in name else ",").text.fillna("")
     warnings = []
     records = filled(read_records(DatasetSettings(str(path)), None, warnings.append), "lf")
-    found = {number: "".join(text) for number, text in records}
+    found = {each.number: "".join(each.record) for each in records}
     assert found == texts[texts.str.strip() != ""].to_dict() and not warnings

@@ -16,6 +16,7 @@ from effdim.settings import Settings
 from effdim.storage.cache import Cache
 from effdim.study import measure_plan, network_of, prepare
 
+ONLY = {"dataset.only": 1}
 # Each changes what is measured, so it must miss the cache: the change, and what it needs to act.
 CHANGES = {
     "model.id": ("other", {}),
@@ -27,6 +28,10 @@ CHANGES = {
     "dataset.encoding": ("cp1252", {"dataset.source": "text.txt"}),
     "dataset.field": ("other", {"dataset.source": "rows.csv"}),
     "dataset.pack": (False, {"dataset.source": "rows.csv"}),
+    "dataset.label": ("parity", {"dataset.source": "rows.csv", "dataset.label": "third"} | ONLY),
+    "dataset.only": (0, {"dataset.source": "rows.csv", "dataset.label": "third"} | ONLY),
+    "dataset.prefix": ("a: ", {"dataset.source": "rows.csv", "dataset.pack": False}),
+    "sample.positions": ([0, 20], {"sample.positions": [20, 40]}),
     "control.kind": ("untrained", {}),
     "control.block_size": (8, {"control.kind": "block", "control.block_size": 4}),
     "views": (["unit_rows"], {}),
@@ -113,7 +118,8 @@ def test_a_changed_setting_is_never_served_the_old_numbers(
     (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}))
     (tmp_path / "text.txt").write_bytes(("é\r\n" + tiny.PROSE[:900]).encode())
     rows = [tiny.PROSE[at : at + 60] for at in range(0, 900, 60)]
-    pd.DataFrame({"text": rows, "other": rows[::-1]}).to_csv("rows.csv")
+    labels = {"parity": np.arange(15) % 2, "third": np.arange(15) % 3}
+    pd.DataFrame({"text": rows, "other": rows[::-1]} | labels).to_csv("rows.csv")
     value, context = CHANGES[key]
     base = {"model.id": str(model_folder), "sample.count": 2} | context
     run(base)

@@ -16,7 +16,8 @@ KEEP = {"keep_states": 40, "keep_components": True}
 def test_kept_rows_are_the_models_states_at_the_same_places_in_every_window(measure, tmp_path):
     result, states = measure(pool=2, keep_states=40), tiny.windows(tiny.gpt2(), 4, 64)
     rows = result.rows()
-    assert ",".join(rows) == "sample,window,record,position,token,token_id" and len(rows) == 40
+    assert ",".join(rows) == "sample,window,record,position,token,token_id,label"
+    assert len(rows) == 40
     windows = 2 * rows["sample"] + rows["window"]
     assert len({tuple(each) for _, each in rows.groupby(windows)["position"]}) == 1
     assert (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from effdim.corpus.records import Record
+from effdim.corpus import records
 from effdim.corpus.sampling import Corpus
 from effdim.corpus.window import Window
 from effdim.errors import EffdimError
@@ -29,7 +29,7 @@ class Preparation:
 
     settings: Settings
     checkpoint: "Checkpoint"
-    texts: list[Record] | None  # a Python caller's, in place of dataset.source
+    texts: list[records.Entry] | None  # a Python caller's, in place of dataset.source
     log: RunLog
     read: Callable[[Settings], Corpus]  # the text, cut by other settings, without warnings
 

@@ -7,11 +7,14 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from effdim.corpus.chats import chat_column, chat_in, turns_of
-from effdim.corpus.records import Record, record_of
+from effdim.corpus.records import Entry, Labelled, Record, label_of, record_of
 from effdim.errors import EffdimError, did_you_mean
+from effdim.messages.wording import counted
 from effdim.settings import Settings
+from effdim.settings.task import TASK_DEFAULTS
 
 KEYWORDS = {
     "revision": "model.revision",
@@ -29,6 +32,9 @@ KEYWORDS = {
     "field": "dataset.field",
     "pack": "dataset.pack",
     "min_tokens": "dataset.min_tokens",
+    "label": "dataset.label",
+    "only": "dataset.only",
+    "prefix": "dataset.prefix",
     "control": "control.kind",
     "block_size": "control.block_size",
     "threshold": "threshold",
@@ -42,6 +48,7 @@ KEYWORDS = {
     "rows": "sample.rows",
     "draw": "sample.draw",
     "tokens": "sample.tokens",
+    "positions": "sample.positions",
     "seed": "seed",
     "device": "device",
     "twonn": "metrics.twonn",
@@ -72,14 +79,18 @@ KEYWORDS = {
 _SOURCE_LIKE = re.compile(r"(bundled:|\w+://)\S+|[\w~./*-]{1,300}\.[a-zA-Z]{2,8}", re.ASCII)
 
 
-def records_from(text: Any, keywords: dict[str, Any]) -> list[Record] | None:
-    """The records, or None if they come from a source. Either way, `keywords` gets a source."""
+def records_from(text: Any, keywords: dict[str, Any]) -> list[Entry] | None:
+    """The records, or None if they come from a source. Either way, `keywords` gets a source.
+
+    Labels that were given as a list go with their records, and leave a column's name behind.
+    """
     if (text is None) == ("source" not in keywords):
         raise EffdimError("Give either a text or source=, such as source='bundled:prose'.")
-    if text is None:
-        return None
-    if isinstance(text, os.PathLike):
-        keywords["source"] = text
+    label = keywords.get("label")
+    if text is None or isinstance(text, os.PathLike):
+        if not isinstance(label, str | None):
+            raise EffdimError("With a file or a source, label= takes the name of its column.")
+        keywords.setdefault("source", text)
         return None
     # Iterating over a table or a mapping would give its column names, not its texts.
     is_list = isinstance(text, Iterable) and not isinstance(text, str | Mapping)
@@ -93,12 +104,37 @@ def records_from(text: Any, keywords: dict[str, Any]) -> list[Record] | None:
     if isinstance(text, str) and (_SOURCE_LIKE.fullmatch(text) or os.path.exists(text[:4096])):
         raise EffdimError(f"{text!r} names a file or a source. To read it, pass source={text!r}.")
     keywords["source"] = "text"
-    return [each for each in records if each is not None]
+    found = [each for each in records if each is not None]
+    if label is None:
+        return list(found)
+    keywords["label"] = label if isinstance(label, str) else "label"
+    return list(map(Labelled, found, _labels(label, texts)))
+
+
+def _labels(label: Any, texts: list[Any]) -> list[str | None]:
+    if isinstance(label, str) and all(isinstance(x, Mapping) and label in x for x in texts):
+        label = [each[label] for each in texts]
+    is_list = isinstance(label, Iterable) and not isinstance(label, str | Mapping | set)
+    if not is_list or hasattr(label, "columns"):
+        raise EffdimError("Beside a list of texts, label= takes a list with a label for each.")
+    values = label.tolist() if hasattr(label, "tolist") else list(label)
+    if len(values) != len(texts):
+        raise EffdimError(
+            f"label= has {counted(len(values), 'label')} for {counted(len(texts), 'text')}. "
+            "Give one for each, with None where there is none."
+        )
+    return [
+        None if each is pd.NA or each is pd.NaT else label_of(_builtin(each)) for each in values
+    ]
+
+
+def _builtin(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _record(value: Any) -> Record | None:
     if not isinstance(value, Mapping):
-        return record_of(value.tolist() if hasattr(value, "tolist") else value)
+        return record_of(_builtin(value))
     column = chat_column([value])
     return chat_in(value, column, turns_of(value[column]) or []) if column else None
 
@@ -109,14 +145,21 @@ def settings_from(keywords: dict[str, Any]) -> Settings:
     settings.cache.enabled = keywords.get("cache_dir") is not None
     if blocks := re.fullmatch(r"block(\d+)", str(keywords.get("control"))):
         keywords = {"block_size": int(blocks[1])} | keywords | {"control": "block"}
+    if keywords.get("task") not in (None, "none"):
+        for key, value in TASK_DEFAULTS.items():
+            _assign(settings, key, value)
     for keyword, value in keywords.items():
         if keyword not in KEYWORDS:
             hint = did_you_mean(keyword, KEYWORDS)
             raise TypeError(f"There is no setting {keyword!r}.{hint}")
-        if keyword != "cache_dir" or value is not None:
-            *groups, name = KEYWORDS[keyword].split(".")
-            setattr(reduce(getattr, groups, settings), name, plain(value))
+        if value is not None or keyword not in ("cache_dir", "task"):
+            _assign(settings, KEYWORDS[keyword], value)
     return settings
+
+
+def _assign(settings: Settings, key: str, value: Any) -> None:
+    *groups, name = key.split(".")
+    setattr(reduce(getattr, groups, settings), name, plain(value))
 
 
 def plain(value: Any) -> Any:

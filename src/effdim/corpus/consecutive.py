@@ -14,24 +14,25 @@ def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterat
     cutter.passed = _skip(tokens, sample.offset)
     made = 0
     while len(body := list(first(tokens, cutter.body))) == cutter.body:
-        yield cutter.vocabulary.window(body)
+        yield cutter.window(body)
         made += 1
-        if made % sample.pool == 0:
+        if between_samples and made % sample.pool == 0:
             _skip(tokens, between_samples)
     cutter.seen = len(body)
-    if not made and sample.pool == 1 and len(body) >= MIN_TOKENS:
+    short = cutter.window(body)
+    if not made and sample.pool in (1, "all") and len(body) >= MIN_TOKENS and short.counted.any():
         warn(
             f"The text is shorter than a window: its {len(body)} tokens are measured whole. "
             "Counts from windows of different lengths cannot be compared."
         )
-        yield cutter.vocabulary.window(body)
+        yield short
 
 
 def record_windows(records: Iterable[Numbered], cutter: Cutter) -> Iterator[Window]:
-    for number, record in records:
+    for each in records:
         if cutter.passed < cutter.sample.offset:
-            cutter.passed += sum(1 for _ in cutter.tokens(record, number))
-        elif window := cutter.record_window(number, record):
+            cutter.passed += sum(1 for _ in cutter.tokens(each.record, each.number))
+        elif window := cutter.record_window(each):
             yield window
 
 

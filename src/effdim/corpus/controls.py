@@ -45,14 +45,22 @@ TOKEN_CONTROLS: dict[str, Callable[[np.ndarray, Draw], np.ndarray]] = {
 
 
 def control_window(
-    window: Window, kind: str, seed: int, ordinary: np.ndarray, block_size: int | None = None
+    window: Window,
+    kind: str,
+    seed: int,
+    ordinary: np.ndarray,
+    block_size: int | None = None,
+    positions: list[int] | None = None,
 ) -> Window:
     # Seeded by the window itself, so that neither its place nor the other windows matter.
     digest = hashlib.sha256(window.body.astype("<i8").tobytes()).digest()
     rng = np.random.default_rng([seed, int.from_bytes(digest)])
     ids = window.ids.copy()
     # Tokens that count stay among themselves, so that both conditions count the same ones.
-    for group in (window.counted & ~window.special, ~window.counted & ~window.special):
+    # Those after `positions` do too, or a causal model would see them early.
+    is_after = np.arange(len(window)) >= (positions[1] if positions else len(window))
+    for among in (window.counted, ~window.counted & ~is_after, is_after):
+        group = among & ~window.special
         if group.any():
             ids[group] = TOKEN_CONTROLS[kind](ids[group], Draw(rng, ordinary, block_size))
     return replace(window, ids=ids)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from effdim.corpus.chats import check_turns
 from effdim.corpus.records import Chat, Record, TokenIds
 from effdim.corpus.settings import DatasetSettings, SampleSettings
-from effdim.corpus.text import utf8
+from effdim.corpus.text import Numbered, utf8
 from effdim.corpus.tokens import pieces_of, token_stream
 from effdim.corpus.window import Vocabulary, Window
 from effdim.errors import EffdimError
@@ -37,6 +38,16 @@ def text_tokens_per_window(
             f"sample.length={sample.length} leaves room for {body} tokens of text. "
             f"Raise it to {sample.length - body + least} or more."
         )
+    if dataset.prefix and len(vocabulary.encode(dataset.prefix)) + least > body:
+        raise EffdimError(
+            f"dataset.prefix leaves no room for the text in a window of {sample.length} tokens. "
+            "Shorten it, or raise sample.length."
+        )
+    if sample.positions and sample.positions[0] >= sample.length:
+        raise EffdimError(
+            f"sample.positions starts at {sample.positions[0]}, and a window's last position is "
+            f"{sample.length - 1}. Lower it, or raise sample.length."
+        )
     if sample.stride is not None and sample.stride < body * sample.pool:
         raise EffdimError(
             f"sample.stride={sample.stride} makes samples overlap, so they are not independent. "
@@ -51,19 +62,23 @@ class Cutter:
     def __init__(
         self, vocabulary: Vocabulary, dataset: DatasetSettings, sample: SampleSettings
     ) -> None:
-        self.vocabulary, self.dataset, self.sample = vocabulary, dataset, sample
+        self.vocabulary = vocabulary
+        self.dataset = dataset
+        self.sample = sample
         self.body = text_tokens_per_window(vocabulary, dataset, sample)
         self.digest = hashlib.sha256()  # of all that was tokenised
         self.record_hashes: list[bytes] = []  # of the records that became windows
+        self.were_cut: list[bool] = []  # the same records
         self.passed = 0  # tokens, for sample.offset
         self.seen = 0  # tokens after those
-        self.too_short = self.unanswered = 0  # records
+        self.too_short = 0  # records
+        self.uncounted = 0  # records with no token that counts
         self.chat_date: str | None = None
         self.left_out: set[str] = set()  # by the chat template
 
     def tokens(self, record: Record, number: int = 0) -> Iterator[int]:
         if isinstance(record, Chat):
-            return iter(self._conversation(record, number).ids.tolist())
+            return iter(self._conversation(record, number).ids[: self.sample.length].tolist())
         if isinstance(record, TokenIds):
             if not all(0 <= each < 2**31 for each in record.ids):
                 worst = max(record.ids, key=lambda each: (each < 0, each))
@@ -75,37 +90,68 @@ class Cutter:
     def stream(self, records: Iterable[Record]) -> Iterator[int]:
         return chain.from_iterable(map(self.tokens, records))
 
-    def opening(self, record: Record) -> Record:
-        """As much of a record as a window could need, in memory."""
-        if isinstance(record, TokenIds | Chat):
-            return record
-        text, enough = "", max(HASHED_CHARACTERS, _CHARACTERS_PER_TOKEN * self.body)
-        for chunk in record:
-            if len(text := text + chunk[:enough]) >= enough:
-                break
-        return [text[:enough]]
+    def window(self, body: list[int]) -> Window:
+        return self._within_positions(self.vocabulary.window(body))
 
-    def record_window(self, number: int, record: Record) -> Window | None:
+    def opening(self, numbered: Numbered) -> Numbered:
+        """As much of a record as a window could need, in memory."""
+        if isinstance(numbered.record, TokenIds | Chat):
+            return numbered
+        enough = max(HASHED_CHARACTERS, _CHARACTERS_PER_TOKEN * self.body)
+        text = ""
+        for chunk in numbered.record:
+            text += chunk[:enough]
+            if len(text) >= enough:
+                break
+        return numbered._replace(record=[text[:enough]])
+
+    def record_window(self, numbered: Numbered) -> Window | None:
         """None if the record has to be skipped."""
-        record = self.opening(record)
+        record = self.opening(numbered).record
         if isinstance(record, Chat):
-            window = self._conversation(record, number)
-            length, content = len(window), json.dumps(record.turns, sort_keys=True, default=str)
+            content = json.dumps(record.turns, sort_keys=True, default=str)
+            window, length, is_cut = self._chat_window(record, numbered.number)
         else:
-            body = list(first(self.tokens(record), self.body))
-            window, length = self.vocabulary.window(body, number), len(body)
             content = str(record.ids) if isinstance(record, TokenIds) else "".join(record)
+            window, length, is_cut = self._text_window(record, content)
         self.seen += length
         if length < self.dataset.min_tokens:
             self.too_short += 1
-        elif not window.counted.any():
-            self.unanswered += 1
-        else:
-            self.record_hashes.append(hashlib.sha256(utf8(content[:HASHED_CHARACTERS])).digest())
+            return None
+        if not window.counted.any():
+            self.uncounted += 1
+            return None
+        self.record_hashes.append(hashlib.sha256(utf8(content[:HASHED_CHARACTERS])).digest())
+        self.were_cut.append(is_cut)
+        return replace(window, record=numbered.number, label=numbered.label)
+
+    def _text_window(self, record: Record, content: str) -> tuple[Window, int, bool]:
+        """The window, the record's own tokens in it, and whether more follow."""
+        prefix = self.dataset.prefix
+        tokens = list(first(self.tokens([prefix + content] if prefix else record), self.body + 1))
+        body = tokens[: self.body]
+        length = len(body)
+        if prefix:  # which must not decide whether a record is long enough
+            enough = _CHARACTERS_PER_TOKEN * self.dataset.min_tokens
+            length = len(self.vocabulary.encode(content.lstrip()[:enough]))
+        return self.window(body), length, len(tokens) > self.body
+
+    def _chat_window(self, chat: Chat, number: int) -> tuple[Window, int, bool]:
+        whole = self._conversation(chat, number)
+        head = slice(self.sample.length)
+        window = Window(whole.ids[head].copy(), whole.special[head], whole.counted[head])
+        return self._within_positions(window), len(window), len(whole) > len(window)
+
+    def _within_positions(self, window: Window) -> Window:
+        if self.sample.positions is None:
             return window
-        return None
+        start, stop = self.sample.positions
+        counted = np.zeros_like(window.counted)
+        counted[start:stop] = window.counted[start:stop]
+        return replace(window, counted=counted)
 
     def _conversation(self, chat: Chat, number: int) -> Window:
+        """All of it, however long."""
         assert self.vocabulary.templated is not None
         said = [chat.turns, chat.options] if chat.options else chat.turns
         self.digest.update(utf8(json.dumps(said, ensure_ascii=False, default=str)))
@@ -116,13 +162,12 @@ class Cutter:
             raise EffdimError(f"Record {number + 1}: {error}") from None
         self.chat_date = self.chat_date or templated.date
         self.left_out |= templated.left_out
-        ids = templated.ids[: self.sample.length]
-        turns = templated.turns[: self.sample.length]
-        counted = np.ones(len(ids), bool)
+        turns = templated.turns
+        counted = np.ones(len(turns), bool)
         if self.sample.tokens == "assistant":
             answers = [at for at, turn in enumerate(chat.turns) if turn["role"] == "assistant"]
             counted = np.isin(turns, answers)
-        return Window(np.array(ids, "<i8"), np.less(turns, 0), counted, number)
+        return Window(np.array(templated.ids, "<i8"), np.less(turns, 0), counted)
 
     def _hashed(self, piece: str) -> str:
         self.digest.update(utf8(piece))

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from effdim.corpus.cutting import Cutter
-from effdim.corpus.settings import dataset_name
+from effdim.corpus.cutting import MIN_TOKENS, Cutter
+from effdim.corpus.pools import LEAST_AUTO_POOL, Pooling
+from effdim.corpus.settings import SampleSettings, dataset_name
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
 from effdim.messages import Warn
-from effdim.messages.wording import counted
+from effdim.messages.wording import as_text, counted
 
 UNKNOWN_SHARE = 0.02
 _TEMPLATE_MARKS = (
@@ -21,50 +22,99 @@ _TEMPLATE_MARKS = (
 _BODIES_SEARCHED = 64
 
 
-def too_little(cutter: Cutter, windows: int) -> EffdimError:
-    name, sample = dataset_name(cutter.dataset.source), cutter.sample
-    if not (windows or cutter.seen or cutter.passed):
+def too_little(
+    cutter: Cutter, pooling: Pooling, windows: list[Window], unlabelled: int
+) -> EffdimError:
+    dataset = cutter.dataset
+    sample = cutter.sample
+    name = dataset_name(dataset.source)
+    if windows or (dataset.pack and cutter.seen and pooling.least > 1):
+        return _too_few_windows(name, pooling, windows, dataset.pack)
+    if unlabelled and not (cutter.seen or cutter.passed):
+        return EffdimError(
+            f"No record of {name} has a label in {dataset.label!r}. Check dataset.label."
+        )
+    if not (cutter.seen or cutter.passed):
         return EffdimError(f"{name} is empty: it holds no text. Check dataset.source.")
-    if not (windows or cutter.seen):
+    if not cutter.seen:
         return EffdimError(
             f"sample.offset={sample.offset} is past the end of {name}, which has "
             f"{counted(cutter.passed, 'token')}. Lower it."
         )
-    if cutter.unanswered and not windows:
+    if cutter.uncounted and sample.positions:
+        return EffdimError(f"No record of {name} has {_what_counts(sample)}. Lower its start.")
+    if cutter.uncounted:
         return EffdimError(
-            f"No conversation of {name} has an assistant's turn within {sample.length} tokens. "
+            f"No conversation of {name} has {_what_counts(sample)}. "
             "Raise sample.length, or use sample.tokens=all."
         )
-    if cutter.too_short and not windows:
+    if cutter.too_short:
         return EffdimError(
-            f"Every record of {name} has under {cutter.dataset.min_tokens} tokens. "
+            f"Every record of {name} has under {dataset.min_tokens} tokens. "
             "Lower dataset.min_tokens, or use dataset.pack=true or another dataset.field."
         )
-    if sample.pool > 1:
-        return EffdimError(
-            f"{name} fills {counted(windows, 'window')}, too few for "
-            f"sample.pool={sample.pool}. Lower that, or use a longer text."
-        )
+    tokens = counted(cutter.seen, "token")
+    if sample.positions and cutter.seen >= MIN_TOKENS and sample.draw != "random":
+        return EffdimError(f"{name} gives only {tokens}, and sample.positions starts after them.")
     return EffdimError(
-        f"{name} gives only {counted(cutter.seen, 'token')} from sample.offset="
-        f"{sample.offset} on. Use a longer text."
+        f"{name} gives only {tokens} from sample.offset={sample.offset} on. Use a longer text."
     )
 
 
-def warn_of_shortfall(cutter: Cutter, count: int, warn: Warn) -> None:
-    dataset, sample = cutter.dataset, cutter.sample
-    if count < sample.count:
-        warn(f"The text fills {counted(count, 'sample')}, not the {sample.count} asked for.")
+def _too_few_windows(
+    name: str, pooling: Pooling, windows: list[Window], is_packed: bool
+) -> EffdimError:
+    sample = pooling.sample
+    fills = f"{name} fills {counted(len(windows), 'window')}"
+    if sample.pool == "all":
+        return EffdimError(f"{fills}, and sample.rows={sample.rows} needs 2. Use a longer text.")
+    if sample.pool != "auto":
+        return EffdimError(
+            f"{fills}, too few for sample.pool={sample.pool}. Lower that, or use a longer text."
+        )
+    if is_packed:
+        tokens = pooling.least * (sample.length or 0)
+        need = f"{pooling.least:,} windows ({tokens:,} tokens)"
+    elif sample.rows == "all":
+        rows = sum(map(pooling.rows_in, windows))
+        fills += f" with {counted(rows, 'token')} to count"
+        need = f"{pooling.rows_wanted:,} tokens in {LEAST_AUTO_POOL} records or more"
+    else:
+        need = f"{pooling.least:,} records"
+    return EffdimError(
+        f"{fills}. At a width of {pooling.width:,}, sample.pool=auto needs {need} for each of "
+        f"{counted(sample.count, 'sample')}.\nUse a longer text, or give sample.pool a number."
+    )
+
+
+def _what_counts(sample: SampleSettings) -> str:
+    if sample.positions is None:
+        return f"an assistant's turn within {sample.length} tokens"
+    token = "a token" if sample.tokens == "all" else "an assistant's token"
+    return f"{token} at sample.positions={as_text(sample.positions)}"
+
+
+def warn_of_shortfall(cutter: Cutter, samples: list[Sample], unlabelled: int, warn: Warn) -> None:
+    dataset = cutter.dataset
+    sample = cutter.sample
+    if len(samples) < sample.count and sample.pool != "all":
+        text = (
+            f"The text fills {counted(len(samples), 'sample')}, not the {sample.count} asked for."
+        )
+        if sample.pool == "auto":
+            pool = len(samples[0])
+            text += f" They need {sample.count * pool:,} windows, {pool:,} each."
+        warn(text)
+    if unlabelled:
+        warn(f"Skipped {counted(unlabelled, 'record')} with no label in {dataset.label!r}.")
     if cutter.too_short:
         warn(
             f"Skipped {counted(cutter.too_short, 'record')} of under {dataset.min_tokens} tokens "
             "(dataset.min_tokens)."
         )
-    if cutter.unanswered:
-        warn(
-            f"Skipped {counted(cutter.unanswered, 'conversation')} with no assistant's turn "
-            f"within {sample.length} tokens."
-        )
+    if cutter.uncounted:
+        records = counted(cutter.uncounted, "record" if sample.tokens == "all" else "conversation")
+        warn(f"Skipped {records} with no {_what_counts(sample).partition(' ')[2]}.")
     if not dataset.pack and sample.pool == 1:
         warn(
             "With sample.pool=1 each sample is one record, so the counts follow the records' "
@@ -72,8 +122,18 @@ def warn_of_shortfall(cutter: Cutter, count: int, warn: Warn) -> None:
         )
 
 
-def template_notes(cutter: Cutter) -> list[str]:
+def cutting_notes(cutter: Cutter, windows: int) -> list[str]:
+    """Of the first `windows`."""
+    dataset = cutter.dataset
     notes = []
+    cut = sum(cutter.were_cut[:windows])
+    if cut:
+        notes.append(
+            f"{cut:,} of {counted(windows, 'record')} {'was' if cut == 1 else 'were'} cut at "
+            f"{cutter.sample.length} tokens (sample.length)."
+        )
+    if dataset.pack and dataset.label is not None and dataset.only is None:
+        notes.append("Packed windows have no labels. For dataset.label, use dataset.pack=false.")
     if cutter.chat_date:
         notes.append(f"The chat template prints today's date, and was given {cutter.chat_date}.")
     if cutter.left_out:

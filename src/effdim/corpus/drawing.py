@@ -27,7 +27,7 @@ _KEYS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class Lottery:
+class RandomDraw:
     seed: int
     needed: int  # windows
     progress: Progress
@@ -39,7 +39,7 @@ class Lottery:
         slots: int = 1,
         keep: Callable[[Any], Any] = lambda item: item,
     ) -> tuple[list[tuple[int, np.ndarray, Any]], bool]:
-        """The winners' numbers, keys and items, lowest first, and whether they are all there is."""
+        """The numbers, keys and items of the lowest, in order, and whether they are all."""
         rng, number = np.random.default_rng(self.seed), -1
         heap: list[tuple[float, int, np.ndarray, Any]] = []
         for number, item in enumerate(items):
@@ -56,44 +56,45 @@ class Lottery:
 
 
 def drawn_records(
-    read: Callable[[], Iterator[Numbered]], cutter: Cutter, lottery: Lottery
+    read: Callable[[], Iterator[Numbered]], cutter: Cutter, draw: RandomDraw
 ) -> Iterator[Window]:
     """The keys go by the records' order alone, so every model is offered the same ones."""
-    capacity, offered = 2 * lottery.needed + 64, 0
+    capacity = 2 * draw.needed + 64
+    offered = 0
     while True:
-        drawn, is_all = lottery.lowest(
-            read(), capacity, keep=lambda x: (x[0], cutter.opening(x[1]))
-        )
-        for _, _, (number, record) in drawn[offered:]:
-            if window := cutter.record_window(number, record):
+        drawn, is_all = draw.lowest(read(), capacity, keep=cutter.opening)
+        for _, _, numbered in drawn[offered:]:
+            window = cutter.record_window(numbered)
+            if window:
                 yield window
         if is_all:
             return
-        capacity, offered = 8 * capacity, capacity  # most were too short, so read again
+        offered = capacity
+        capacity *= 8  # most were too short, so read again
 
 
-def drawn_from_tokens(tokens: Iterator[int], cutter: Cutter, lottery: Lottery) -> Iterator[Window]:
+def drawn_from_tokens(tokens: Iterator[int], cutter: Cutter, draw: RandomDraw) -> Iterator[Window]:
     def bodies() -> Iterator[list[int]]:
         while len(body := list(first(tokens, cutter.body))) == cutter.body:
             yield body
         cutter.seen += len(body)
 
-    drawn, _ = lottery.lowest(bodies(), lottery.needed)
-    return (cutter.vocabulary.window(body) for _, _, body in drawn)
+    drawn, _ = draw.lowest(bodies(), draw.needed)
+    return (cutter.window(body) for _, _, body in drawn)
 
 
-def drawn_from_text(text: Text, cutter: Cutter, lottery: Lottery) -> Iterator[Window]:
+def drawn_from_text(text: Text, cutter: Cutter, draw: RandomDraw) -> Iterator[Window]:
     """A slot is a place for a window in a block. One that the block does not fill is passed over,
     which makes the draw uniform over tokens although blocks are cut by bytes."""
     size = 2 * SLOTS * (cutter.body + EDGE)
-    capacity = BLOCKS_PER_WINDOW * lottery.needed + SMALL_TEXT // size + 1
-    drawn, is_all = lottery.lowest(_blocks(text, size), capacity, SLOTS)
+    capacity = BLOCKS_PER_WINDOW * draw.needed + SMALL_TEXT // size + 1
+    drawn, is_all = draw.lowest(_blocks(text, size), capacity, SLOTS)
     blocks = {number: block for number, _, block in drawn}
 
     @cache
     def bodies(number: int) -> np.ndarray:
         tokens = np.fromiter(cutter.tokens([blocks[number].decode("utf-8", "ignore")]), np.int32)
-        rng = np.random.default_rng([lottery.seed, number])
+        rng = np.random.default_rng([draw.seed, number])
         # Rounding down would favour some blocks. Half, rounded at random, favours none.
         share, tokens = int(len(tokens) / cutter.body / 2 + rng.random()), tokens[EDGE:-EDGE]
         filled, spare = divmod(len(tokens), cutter.body)
@@ -107,12 +108,12 @@ def drawn_from_text(text: Text, cutter: Cutter, lottery: Lottery) -> Iterator[Wi
             (key, number, at) for number, keys, _ in drawn for at, key in enumerate(keys)
         )
         filled = (bodies(number)[at] for _, number, at in slots if at < len(bodies(number)))
-        chosen = list(first(filled, lottery.needed))
-    if is_all and len(chosen) < lottery.needed:
+        chosen = list(first(filled, draw.needed))
+    if is_all and len(chosen) < draw.needed:
         # Tokenised whole, it loses nothing at the ends of blocks.
         whole = b"".join(blocks[number] for number in sorted(blocks)).decode()
-        return drawn_from_tokens(cutter.tokens([whole]), cutter, lottery)
-    return (cutter.vocabulary.window(body.tolist()) for body in chosen)
+        return drawn_from_tokens(cutter.tokens([whole]), cutter, draw)
+    return (cutter.window(body.tolist()) for body in chosen)
 
 
 def _blocks(text: Text, size: int) -> Iterator[bytes]:

@@ -1,10 +1,11 @@
-"""What a source holds: texts, token ids or conversations."""
+"""What a source holds: texts, token ids or conversations, and their labels."""
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from effdim.corpus.chats import Chat, turns_of
+from effdim.errors import EffdimError
 
 # In chunks, since one plain file may be larger than memory.
 Text: TypeAlias = Iterable[str]
@@ -16,7 +17,16 @@ class TokenIds:
 
 
 Record: TypeAlias = Text | TokenIds | Chat
-Source: TypeAlias = Callable[[], Generator[Record, None, None]]  # each call reads from the top
+
+
+@dataclass(frozen=True)
+class Labelled:
+    record: Record
+    label: str | None  # None if its cell is blank
+
+
+Entry: TypeAlias = Record | Labelled
+Source: TypeAlias = Callable[[], Generator[Entry, None, None]]  # each call reads from the top
 
 
 def record_of(value: Any) -> Record | None:
@@ -31,3 +41,14 @@ def record_of(value: Any) -> Record | None:
         return TokenIds(value)
     turns = turns_of(value)
     return Chat(turns) if turns else None
+
+
+def label_of(value: Any) -> str | None:
+    """A cell as text, so that `007` is not `7`. None if it is blank."""
+    if isinstance(value, list | tuple | dict | set | bytes):
+        raise EffdimError(f"A label is one word or number, not a {type(value).__name__}.")
+    if value is None or (isinstance(value, float) and value != value):
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).strip() or None

@@ -2,18 +2,19 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 from effdim.corpus.consecutive import record_windows, running_windows
-from effdim.corpus.cutting import Cutter, first
-from effdim.corpus.diagnosis import template_notes, too_little, warn_of_content, warn_of_shortfall
-from effdim.corpus.drawing import Lottery, drawn_from_text, drawn_from_tokens, drawn_records
+from effdim.corpus.cutting import Cutter
+from effdim.corpus.diagnosis import cutting_notes, too_little, warn_of_content, warn_of_shortfall
+from effdim.corpus.drawing import RandomDraw, drawn_from_text, drawn_from_tokens, drawn_records
+from effdim.corpus.pools import Pooling
 from effdim.corpus.records import Chat, Source, TokenIds
+from effdim.corpus.selection import Selection
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
-from effdim.corpus.text import Numbered, filled, from_start, running_text
+from effdim.corpus.text import Numbered, from_start, running_text
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
 from effdim.messages import Progress, Warn, no_progress
@@ -28,6 +29,7 @@ class Corpus:
     is_chat: bool
     notes: list[str]
     chat_date: str | None = None  # that a chat template printed as today's
+    cut_records: int = 0  # of the samples' own, since they are longer than a window
 
 
 def cut_samples(
@@ -38,73 +40,65 @@ def cut_samples(
     warn: Warn,
     seed: int = 0,
     progress: Progress = no_progress,
+    width: int = 0,
 ) -> Corpus:
-    lottery = Lottery(seed, sample.count * sample.pool, progress)
-    with closing(_Records(source, dataset)) as records:
-        if records.kind is Chat:
+    """`width` is that of the states, for `sample.pool=auto`."""
+    pooling = Pooling(sample, width)
+    draw = RandomDraw(seed, pooling.windows_expected, progress)
+    with closing(Selection(source, dataset)) as selection:
+        if selection.kind is Chat:
             dataset = replace(dataset, pack=False)
-        _check_kind(records.kind, dataset, sample)
+        _check_kind(selection.kind, dataset, sample)
+        selection.check_wanted()
         cutter = Cutter(vocabulary, dataset, sample)
-        windows = _windows(records, cutter, lottery, warn)
-        taken = list(first(windows, lottery.needed))
-        if len(taken) < sample.pool:
-            raise too_little(cutter, len(taken))
-        count = len(taken) // sample.pool
-        samples = [taken[at * sample.pool : (at + 1) * sample.pool] for at in range(count)]
+        windows = _windows(selection, cutter, draw, warn)
+        samples, taken = pooling.take(windows)
+        if not samples:
+            raise too_little(cutter, pooling, taken, selection.unlabelled)
 
-        warn_of_shortfall(cutter, count, warn)
+        warn_of_shortfall(cutter, samples, selection.unlabelled, warn)
         warn_of_content(samples, vocabulary, warn)
-        hashes = b"".join(cutter.record_hashes[: count * sample.pool])
-        return Corpus(
+        used = sum(map(len, samples))
+        hashes = b"".join(cutter.record_hashes[:used])
+        corpus = Corpus(
             samples=samples,
             text_sha256=cutter.digest.hexdigest(),
             records_sha256=hashlib.sha256(hashes).hexdigest() if hashes else None,
-            skipped_records=cutter.too_short + cutter.unanswered,
-            is_chat=records.kind is Chat,
+            skipped_records=cutter.too_short + cutter.uncounted + selection.unlabelled,
+            is_chat=selection.kind is Chat,
+            notes=cutting_notes(cutter, used),
             chat_date=cutter.chat_date,
-            notes=template_notes(cutter) + _only_the_top(windows, records, sample),  # it reads on
+            cut_records=sum(cutter.were_cut[:used]),
         )
+        corpus.notes.extend(_only_the_top(windows, selection, sample))  # last, since it reads on
+        return corpus
 
 
-class _Records:
-    """A source's records that are not blank. Each iteration starts at the top."""
+def _windows(
+    selection: Selection, cutter: Cutter, draw: RandomDraw, warn: Warn
+) -> Iterator[Window]:
+    dataset = cutter.dataset
+    at_random = cutter.sample.draw == "random"
 
-    def __init__(self, source: Source, dataset: DatasetSettings) -> None:
-        self._source, self._newlines, self._readings = source, dataset.newlines, ExitStack()
-        self.read = 0
-        reading = self._open()
-        head = list(first(reading, 1))
-        self.kind = type(head[0][1]) if head else None
-        self._begun: list[Iterator[Numbered]] = [chain(head, reading)]
+    def records() -> Iterator[Numbered]:
+        return from_start(selection.records(need_labels=True), dataset)
 
-    def __iter__(self) -> Iterator[Numbered]:
-        for record in self._begun.pop() if self._begun else self._open():
-            self.read += 1
-            yield record
-
-    def close(self) -> None:
-        self._readings.close()
-
-    def _open(self) -> Iterator[Numbered]:
-        return filled(self._readings.enter_context(closing(self._source())), self._newlines)
-
-
-def _windows(records: _Records, cutter: Cutter, lottery: Lottery, warn: Warn) -> Iterator[Window]:
-    dataset, at_random = cutter.dataset, cutter.sample.draw == "random"
     if not dataset.pack and at_random:
-        return drawn_records(lambda: from_start(iter(records), dataset), cutter, lottery)
+        return drawn_records(records, cutter, draw)
     if not dataset.pack:
-        return record_windows(from_start(iter(records), dataset), cutter)
-    contents: Iterator[Any] = (record for _, record in records)
-    if records.kind is TokenIds:
+        return record_windows(records(), cutter)
+    contents: Iterator[Any] = (each.record for each in selection.records(need_labels=False))
+    if selection.kind is TokenIds:
         tokens = cutter.stream(contents)
         if at_random:
-            return drawn_from_tokens(tokens, cutter, lottery)
+            return drawn_from_tokens(tokens, cutter, draw)
         return running_windows(tokens, cutter, warn)
     text = running_text(contents, dataset)
-    if at_random:
-        return drawn_from_text(text, cutter, lottery)
-    return running_windows(cutter.tokens(text), cutter, warn)
+    if not at_random:
+        return running_windows(cutter.tokens(text), cutter, warn)
+    if cutter.sample.pool == "all":
+        return drawn_from_tokens(cutter.tokens(text), cutter, draw)
+    return drawn_from_text(text, cutter, draw)
 
 
 def _check_kind(kind: type | None, dataset: DatasetSettings, sample: SampleSettings) -> None:
@@ -118,17 +112,19 @@ def _check_kind(kind: type | None, dataset: DatasetSettings, sample: SampleSetti
         raise EffdimError(
             f"{name} is not text, so it cannot be searched. Use dataset.start_at=null."
         )
+    if kind in (Chat, TokenIds) and dataset.prefix:
+        raise EffdimError(f"{name} is not plain text, so it takes no prefix. Drop dataset.prefix.")
     if kind is Chat and sample.stride:
         raise EffdimError("Each conversation is one window. Drop sample.stride.")
 
 
 def _only_the_top(
-    windows: Iterator[Window], records: _Records, sample: SampleSettings
+    windows: Iterator[Window], selection: Selection, sample: SampleSettings
 ) -> list[str]:
     if sample.draw == "random" or sample.stride:
         return []
     with suppress(EffdimError):  # what lies beyond the samples need not be sound
-        if next(windows, None) and records.read > 1:
+        if next(windows, None) and selection.read > 1:
             return [
                 "The samples come from the top of the source alone. If its records are sorted or "
                 "grouped, that biases the count: use sample.draw=random."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import Any
 
 from effdim.corpus.controls import TOKEN_CONTROLS
 from effdim.errors import EffdimError
@@ -33,6 +34,9 @@ class DatasetSettings:
     field: str | None = None
     pack: bool = True
     min_tokens: int = 8
+    label: str | None = None
+    only: Any = None  # a label, or a list of them
+    prefix: str | None = None
 
     def check(self) -> None:
         check_filled("dataset.source", self.source, "a file, folder, glob or URL")
@@ -47,6 +51,35 @@ class DatasetSettings:
                     f"dataset.encoding={self.encoding} is not a text encoding. "
                     "Use a name such as utf-8, cp1252 or gb18030."
                 ) from None
+        if self.label is not None:
+            check_filled("dataset.label", self.label, "the name of a column")
+        if self.only is not None:
+            self._check_only()
+        if not isinstance(self.prefix, str | None):
+            raise EffdimError(f"dataset.prefix must be text; got {self.prefix!r}.")
+        if self.prefix and self.pack:
+            raise EffdimError(
+                "dataset.prefix goes before each record, and packed text has none. "
+                "Use dataset.pack=false."
+            )
+
+    @property
+    def wanted(self) -> list[Any]:
+        """`only`, as a list."""
+        if self.only is None:
+            return []
+        return self.only if isinstance(self.only, list) else [self.only]
+
+    def _check_only(self) -> None:
+        if self.label is None:
+            raise EffdimError(
+                "dataset.only needs the column of labels: name it with dataset.label=."
+            )
+        are_labels = [isinstance(x, str | int | float) and str(x).strip() for x in self.wanted]
+        if not (are_labels and all(are_labels)):
+            raise EffdimError(
+                f"dataset.only must be a label or a list of them, such as [a,b]; got {self.only!r}."
+            )
 
 
 @dataclass
@@ -69,21 +102,31 @@ class SampleSettings:
     count: int = 8
     length: int | None = None
     offset: int = 0
-    pool: int = 1
+    pool: Any = 1  # a number; "all" or "auto" until the text is read
     stride: int | None = None
     rows: str = "all"
     draw: str = "consecutive"
     tokens: str = "all"
+    positions: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.pool, str) and self.pool.isdecimal():  # as from ${oc.env:…}
+            self.pool = int(self.pool)
 
     def check(self) -> None:
         check_at_least("sample.count", self.count, 1)
         check_at_least("sample.offset", self.offset, 0)
-        check_at_least("sample.pool", self.pool, 1)
+        is_size = type(self.pool) is int and self.pool >= 1
+        if not (is_size or self.pool in ("all", "auto")):
+            raise EffdimError(
+                f"sample.pool must be a whole number, 1 or more, or all or auto; got {self.pool!r}."
+            )
         if self.length is not None:
             check_at_least("sample.length", self.length, 3)
         if self.stride is not None:
             check_at_least("sample.stride", self.stride, 1)
-        check_choice("sample.rows", self.rows, "all", *REDUCTIONS)
+        if self.rows != "auto":  # a task's, which it resolves
+            check_choice("sample.rows", self.rows, "all", *REDUCTIONS)
         check_choice("sample.draw", self.draw, "consecutive", "random")
         check_choice("sample.tokens", self.tokens, "all", "assistant")
         if self.draw == "random" and (self.offset or self.stride):
@@ -94,6 +137,27 @@ class SampleSettings:
             raise EffdimError(
                 f"sample.rows={self.rows} leaves one row a window, which has no variance. "
                 "Raise sample.pool, for example to 500."
+            )
+        if self.stride and not is_size:
+            raise EffdimError(
+                f"sample.stride needs to know a sample's size. Drop it, or give sample.pool a "
+                f"number in place of {self.pool}."
+            )
+        if self.positions is not None:
+            self._check_positions()
+
+    def _check_positions(self) -> None:
+        edges = self.positions if isinstance(self.positions, list) else []
+        is_pair = len(edges) == 2 and all(type(edge) is int for edge in edges)
+        if not (is_pair and 0 <= edges[0] < edges[1]):
+            raise EffdimError(
+                "sample.positions must be [start,stop] with 0 ≤ start < stop, such as [0,128]; "
+                f"got {self.positions!r}."
+            )
+        if edges[1] - edges[0] == 1 and self.pool == 1:
+            raise EffdimError(
+                "sample.positions leaves one row a window, which has no variance. "
+                "Widen it, or raise sample.pool."
             )
 
 

@@ -3,21 +3,28 @@
 from collections.abc import Iterable, Iterator
 from io import IncrementalNewlineDecoder
 from itertools import chain
-from typing import TypeAlias
+from typing import NamedTuple
 
-from effdim.corpus.records import Chat, Record, Text, TokenIds
+from effdim.corpus.records import Chat, Entry, Labelled, Record, Text, TokenIds
 from effdim.corpus.settings import DatasetSettings
 from effdim.corpus.tokens import MAX_UNBROKEN
 from effdim.errors import EffdimError
 
 SEPARATOR = "\n\n"
-Numbered: TypeAlias = tuple[int, Record]  # a record, after its place in the source
 
 
-def filled(records: Iterable[Record], newlines: str) -> Iterator[Numbered]:
+class Numbered(NamedTuple):
+    number: int  # its place in the source
+    record: Record
+    label: str | None = None
+    lacks_label: bool = False  # in a source that has labels
+
+
+def filled(entries: Iterable[Entry], newlines: str) -> Iterator[Numbered]:
     """The records that are not blank, tidied. They must be of one kind."""
     kinds = set()
-    for number, record in enumerate(records):
+    for number, entry in enumerate(entries):
+        record = entry.record if isinstance(entry, Labelled) else entry
         if not isinstance(record, TokenIds | Chat):
             if not (text := _unless_blank(_tidied(record, newlines))):
                 continue
@@ -28,12 +35,16 @@ def filled(records: Iterable[Record], newlines: str) -> Iterator[Numbered]:
                 f"Record {number + 1} is of another kind than those before it. "
                 "Keep texts, token ids and conversations in separate sources."
             )
-        yield number, record
+        if isinstance(entry, Labelled):
+            yield Numbered(number, record, entry.label, lacks_label=entry.label is None)
+        else:
+            yield Numbered(number, record)
 
 
 def running_text(texts: Iterable[Text], dataset: DatasetSettings) -> Text:
     """All the texts as one, from `dataset.start_at` on."""
-    return next(from_start(iter([(0, _packed(texts))]), dataset))[1]  # type: ignore[return-value]
+    whole = Numbered(0, _packed(texts))
+    return next(from_start(iter([whole]), dataset)).record  # type: ignore[return-value]
 
 
 def from_start(records: Iterator[Numbered], dataset: DatasetSettings) -> Iterator[Numbered]:
@@ -41,11 +52,12 @@ def from_start(records: Iterator[Numbered], dataset: DatasetSettings) -> Iterato
         yield from records
         return
     start = "".join(_tidied([dataset.start_at], dataset.newlines))
-    for number, record in records:
-        if isinstance(record, TokenIds | Chat):
+    for each in records:
+        if isinstance(each.record, TokenIds | Chat):
             break
-        if rest := _from(start, iter(record)):
-            yield number, rest
+        rest = _from(start, iter(each.record))
+        if rest:
+            yield each._replace(record=rest)
             yield from records
             return
     raise EffdimError(

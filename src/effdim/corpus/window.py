@@ -17,6 +17,7 @@ class Window:
     special: np.ndarray
     counted: np.ndarray
     record: int | None = None  # its number in the source, if the window is one record
+    label: str | None = None  # that record's
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -61,9 +62,9 @@ class Vocabulary:
         end = len(ids) - len(self.suffix)
         return ids[start:end] if tuple(ids[end:]) == self.suffix else ids[start:]
 
-    def window(self, body: list[int], record: int | None = None) -> Window:
+    def window(self, body: list[int]) -> Window:
         ids = np.array([*self.prefix, *body, *self.suffix], "<i8")
         special = np.ones(len(ids), bool)
         # Text never gives a special token, but a column of token ids may.
         special[len(self.prefix) : len(self.prefix) + len(body)] = [x in self.special for x in body]
-        return Window(ids, special, np.ones(len(ids), bool), record)
+        return Window(ids, special, np.ones(len(ids), bool))

@@ -121,7 +121,7 @@ def _windows(run: RunData) -> str:
     settings = run.settings
     sample = settings.sample
     text = run.record.text
-    pool = "all the windows" if isinstance(sample.pool, str) else counted(sample.pool, "window")
+    pool = counted(sample.pool, "window")
     size = f"{text.longest_window} tokens"
     if not settings.dataset.pack:
         size = (

@@ -18,7 +18,8 @@ ROW_SCALINGS: dict[str, Callable[[Array], Array]] = {"unit_rows": unit_rows}
 
 # Ways to make one row of a window's rows (`sample.rows`).
 REDUCTIONS: dict[str, Callable[[Array], Array]] = {
-    "last": lambda rows: rows[..., -1:, :] + 0,  # a copy, so that the window can be freed
+    "first": lambda rows: rows[..., :1, :] + 0,  # a copy, so that the window can be freed
+    "last": lambda rows: rows[..., -1:, :] + 0,
     "mean": lambda rows: rows.mean(-2, dtype=library(rows).float64)[..., None, :],
 }
 

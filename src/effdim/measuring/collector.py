@@ -1,6 +1,7 @@
 """The quantities of some windows: those that the cache has, and the rest as they accumulate."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,8 @@ from effdim.measuring.source import Feed, Source
 from effdim.runs.layers import LayerChoice
 from effdim.settings import DeclaredSettings, Settings
 from effdim.storage.cache import Cache, Entry, key_of
+
+LABEL = "dataset.label"
 
 
 class Collector:
@@ -56,7 +59,7 @@ class Collector:
         for name, views in self.missing.items():
             quantity = self.quantities[name]
             setup = Setup(
-                windows=self.windows,
+                windows=self._windows_for(quantity),
                 views=[VIEWS[view] for view in views],
                 reduction=self._settings.sample.rows,
                 layers=feed.layers,
@@ -98,4 +101,13 @@ class Collector:
         quantity = self.quantities[name]
         read = DeclaredSettings(self._settings, quantity.reads)
         layers = [choice.numbers, choice.with_last]
-        return key_of(self.key, layers, name, quantity.version, read, view)
+        parts = [self.key, layers, name, quantity.version, read, view]
+        if LABEL in quantity.reads:
+            parts.append([window.label for window in self.windows])
+        return key_of(*parts)
+
+    def _windows_for(self, quantity: Quantity) -> list[Window]:
+        """With labels only if they are in its key, so that new labels leave no entry stale."""
+        if LABEL in quantity.reads:
+            return self.windows
+        return [x if x.label is None else replace(x, label=None) for x in self.windows]

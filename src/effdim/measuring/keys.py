@@ -9,6 +9,7 @@ from effdim.corpus.window import Window
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
 from effdim.settings import Settings
+from effdim.storage.cache import key_of
 
 _LIBRARIES = {name: version(name) for name in ("torch", "transformers")}
 
@@ -27,7 +28,14 @@ def model_key(checkpoint: Checkpoint, settings: Settings, untrained: bool = Fals
     return key
 
 
-def windows_key(windows: Iterable[Window]) -> str:
+def windows_key(windows: list[Window]) -> str:
+    """Of all that a run keeps of its windows: their tokens, records and labels."""
+    origins = [(window.record, window.label) for window in windows]
+    return key_of(tokens_key(windows), origins)
+
+
+def tokens_key(windows: Iterable[Window]) -> str:
+    """Of all that decides their rows."""
     digest = hashlib.sha256()
     for window in windows:
         digest.update(f"{len(window)} ".encode())

@@ -15,7 +15,7 @@ from effdim.corpus.window import Sample, Window
 from effdim.geometry.sinks import find_sinks
 from effdim.geometry.stacks import Stacks
 from effdim.geometry.views import selected
-from effdim.measuring.keys import windows_key
+from effdim.measuring.keys import tokens_key
 from effdim.measuring.memory import Memory
 from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
@@ -45,7 +45,7 @@ class ModelSource:
 
     def key(self, windows: list[Window]) -> str:
         settings = self.plan.settings
-        parts = self.weights_key, settings.site, settings.sample.rows, windows_key(windows)
+        parts = self.weights_key, settings.site, settings.sample.rows, tokens_key(windows)
         return key_of("states", *parts)
 
     @contextmanager

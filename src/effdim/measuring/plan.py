@@ -1,6 +1,6 @@
 """From settings to the windows of each condition. It needs no weights."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from effdim.corpus.controls import control_window
 from effdim.corpus.cutting import text_tokens_per_window
 from effdim.corpus.reading.sources import read_records
-from effdim.corpus.records import Record
+from effdim.corpus.records import Entry
 from effdim.corpus.sampling import Corpus, cut_samples
 from effdim.corpus.window import Sample, Window
 from effdim.errors import EffdimError
@@ -102,6 +102,12 @@ def model_warnings(settings: Settings, checkpoint: Checkpoint) -> list[Note]:
     notes = [warning("model", text) for text in checkpoint.warnings]
     if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
         notes.append(warning("device", "model.tf32 has no effect without a CUDA device."))
+    if settings.sample.rows == "first" and checkpoint.is_causal and not settings.sample.positions:
+        text = (
+            "In a causal model the first row has seen nothing of the text after it. "
+            "sample.rows=last or mean describes a whole window."
+        )
+        notes.append(warning("rows", text))
     if settings.model.is_16_bit:
         text = (
             f"Counts in {settings.model.dtype} are less exact: its rounding depends on the device "
@@ -114,7 +120,7 @@ def model_warnings(settings: Settings, checkpoint: Checkpoint) -> list[Note]:
 def read_corpus(
     settings: Settings,
     checkpoint: Checkpoint,
-    texts: list[Record] | None,
+    texts: Sequence[Entry] | None,
     warn: Warn,
     progress: Progress,
 ) -> Corpus:
@@ -123,14 +129,38 @@ def read_corpus(
     folder = settings.cache.folder
     downloads = folder / "texts" if folder else None
 
-    def source() -> Generator[Record, None, None]:
+    def source() -> Generator[Entry, None, None]:
         yield from read_records(dataset, downloads, warn) if texts is None else texts
 
     vocabulary = checkpoint.vocabulary
     sample = settings.sample
-    corpus = cut_samples(source, vocabulary, dataset, sample, warn, settings.seed, progress)
+    width = _site_width(settings, checkpoint) if sample.pool == "auto" else 0
+    corpus = cut_samples(source, vocabulary, dataset, sample, warn, settings.seed, progress, width)
     checkpoint.check_ids(corpus.samples)
     return corpus
+
+
+def _site_width(settings: Settings, checkpoint: Checkpoint) -> int:
+    if checkpoint.width and not settings.site.startswith("module:"):
+        return checkpoint.width
+    raise EffdimError("The config does not give this site's width. Give sample.pool a number.")
+
+
+def fitted_to_corpus(settings: Settings, corpus: Corpus) -> Settings:
+    """The settings with what the text decided: the pool's size, and that chats are not packed."""
+    sample = replace(settings.sample, pool=len(corpus.samples[0]))
+    if settings.sample.pool == "all":
+        sample = replace(sample, count=1)
+        least = 2 if sample.rows == "all" else 4
+        if settings.metrics.halves and (sample.pool % 2 or sample.pool < least):
+            raise EffdimError(
+                f"metrics.halves needs an even number of windows, {least} or more, and "
+                f"sample.pool=all gives {sample.pool:,}. Give sample.pool an even number."
+            )
+    if corpus.is_chat and settings.model.bos != "auto":
+        raise EffdimError("A chat's template decides its special tokens. Use model.bos=auto.")
+    dataset = replace(settings.dataset, pack=settings.dataset.pack and not corpus.is_chat)
+    return replace(settings, dataset=dataset, sample=sample)
 
 
 def conditions_of(
@@ -148,8 +178,9 @@ def conditions_of(
     windows = real.windows
     _check_blocks(control.block_size, max(len(window.body) for window in windows))
     ordinary = checkpoint.vocabulary.ordinary
+    positions = settings.sample.positions
     changed = [
-        control_window(window, control.kind, settings.seed, ordinary, control.block_size)
+        control_window(window, control.kind, settings.seed, ordinary, control.block_size, positions)
         for window in windows
     ]
     same = sum(np.array_equal(a.ids, b.ids) for a, b in zip(windows, changed, strict=True))

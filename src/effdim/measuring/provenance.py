@@ -50,6 +50,8 @@ def text_record(plan: Plan) -> TextRecord:
         skipped_records=corpus.skipped_records,
         records_sha256=corpus.records_sha256,
         source_sha256=_place_hash(plan.settings.dataset.source),
+        chat_date=corpus.chat_date,
+        cut_records=corpus.cut_records,
     )
 
 

@@ -38,10 +38,14 @@ def stored_view(view: str, reduction: str) -> str:
 
 def row_column(run: RunData, view: str, name: str) -> np.ndarray:
     """`window` counts through the whole run here."""
-    stored = _array(run, f"rows/{_stored_view(run, view)}/{name}", "keep.states=1024")
-    if name == "token":
+    in_view = _in_view(run, view)
+    key = f"rows/{_stored_view(run, view)}/{name}"
+    if name == "label" and key not in run.arrays[KEPT.name]:
+        return np.full(in_view.sum(), None)
+    stored = _array(run, key, "keep.states=1024")
+    if name in ("token", "label"):
         stored = np.array(json.loads(stored.tobytes()), object)
-    return stored[_in_view(run, view)]
+    return stored[in_view]
 
 
 def states(run: RunData, layer: int, view: str) -> np.ndarray:
@@ -61,6 +65,7 @@ def rows(run: RunData, view: str) -> pd.DataFrame:
         {"sample": sample, "window": window}
         | {name: numbers(name) for name in ("record", "position")}
         | {"token": row_column(run, view, "token"), "token_id": numbers("token_id")}
+        | {"label": row_column(run, view, "label")}
     )
 
 

@@ -37,6 +37,7 @@ class TextRecord:
     records_sha256: str | None = None
     source_sha256: str | None = None  # of its real path, which is the same however it was named
     chat_date: str | None = None  # that a chat template printed
+    cut_records: int = 0  # of the samples' own, since they are longer than a window
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from effdim.messages.checks import (
 from effdim.messages.credentials import redact
 from effdim.messages.wording import flatten
 from effdim.models.settings import ModelSettings
-from effdim.settings.task import TaskSettings
+from effdim.settings.task import TaskSettings, check_task_rules
 
 
 @dataclass
@@ -149,6 +149,7 @@ class Settings:
         if self.layers is not None:
             _check_layers(self.layers)
         self.task.check()
+        check_task_rules(self)
         check_at_least("seed", self.seed, 0)
         check_at_least("figures.layer", self.figures.layer, 0)
         self.metrics.check()
@@ -167,23 +168,24 @@ class Settings:
                 "sample.stride counts tokens of running text. Drop it, or use dataset.pack=true."
             )
         if self.metrics.twonn:
-            if self.sample.pool > 1 and self.sample.rows == "all":
+            if self.sample.pool != 1 and self.sample.rows == "all":
                 raise EffdimError(
                     "metrics.twonn needs the rows, which pooling does not keep. "
                     "Use sample.pool=1, or sample.rows=last or mean."
                 )
             require_extra("skdim", "twonn", "metrics.twonn")
         least = 2 if self.sample.rows == "all" else 4
-        if self.metrics.halves and (self.sample.pool % 2 or self.sample.pool < least):
+        pool = self.sample.pool
+        if self.metrics.halves and isinstance(pool, int) and (pool % 2 or pool < least):
             raise EffdimError(
                 f"metrics.halves needs an even sample.pool, {least} or more; got "
-                f"{self.sample.pool}. Try sample.pool=16, or preset=corpus."
+                f"{pool}. Try sample.pool=16, or preset=corpus."
             )
-        counted = (self.site, self.sample.rows, self.sample.tokens)
-        if self.ablation.kind != "none" and counted != ("residual", "all", "all"):
+        counted = (self.site, self.sample.rows, self.sample.tokens, self.sample.positions)
+        if self.ablation.kind != "none" and counted != ("residual", "all", "all", None):
             raise EffdimError(
                 f"ablation={self.ablation.kind} works on every token of the residual stream. "
-                "Use site=residual, sample.rows=all and sample.tokens=all."
+                "Use site=residual, sample.rows=all, sample.tokens=all and no sample.positions."
             )
 
     def redacted(self) -> "Settings":
@@ -194,7 +196,8 @@ class Settings:
             x if isinstance(x, str) else f"{x.__module__}.{x.__name__}" for x in self.metrics.extra
         ]
         metrics = replace(self.metrics, extra=extra)
-        return replace(self, dataset=dataset, tracking=tracking, metrics=metrics)
+        task = replace(self.task, test=self.task.test and redact(self.task.test))
+        return replace(self, dataset=dataset, tracking=tracking, metrics=metrics, task=task)
 
     def flat(self) -> dict[str, Any]:
         """By their dotted keys, without credentials."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BufferedReader
 from typing import Any
 
@@ -15,7 +15,9 @@ _TEXTUAL = re.compile("string|arrow.json")
 _NESTED = re.compile("struct|arrow.json")
 
 
-def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str, Any]]:
+def columnar_rows(
+    file: BufferedReader, field: str | None, others: Sequence[str] = ()
+) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
     if file.peek().startswith(PARQUET):
@@ -25,29 +27,38 @@ def columnar_rows(file: BufferedReader, field: str | None) -> Iterator[dict[str,
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         row_bytes = sum(each.total_byte_size for each in groups) // (table.metadata.num_rows + 1)
         size = min(256, 1 + PEEK_CHARACTERS // (row_bytes + 1))
-        batches = table.iter_batches(size, columns=wanted(schema, field), use_threads=False)
+        batches = table.iter_batches(size, columns=wanted(schema, field, others), use_threads=False)
     elif file.peek().startswith(b"ARROW1"):
         table = pyarrow.ipc.open_file(file)
         schema, batches = table.schema, map(table.get_batch, range(table.num_record_batches))
     else:
         batches = pyarrow.ipc.open_stream(file)
         schema = batches.schema
-    columns = wanted(schema, field)
+    columns = wanted(schema, field, others)
     unread = dict.fromkeys(schema.names)  # named all the same, for messages
     for batch in batches:
         rows = batch.select(columns).to_pylist()
         yield from (unread | row for row in as_written(rows, schema, columns, json.loads))
 
 
-def wanted(schema: Any, field: str | None) -> list[str]:
-    """The column that is named, or else those that could hold text or tokens, and a chat's."""
+def wanted(schema: Any, field: str | None, others: Sequence[str] = ()) -> list[str]:
+    """The column that is named, or else those that could hold text or tokens, and a chat's.
+
+    `others` names further columns, such as the labels'.
+    """
     types = {each.name: str(each.type) for each in schema}
-    named = [x for x in types if is_named(x, field) or (field or "").startswith(f"{x}.")]
+
+    def holding(name: str | None) -> list[str]:
+        return [x for x in types if is_named(x, name) or (name or "").startswith(f"{x}.")]
+
+    named = holding(field)
     textual = [x for x, kind in types.items() if _TEXTUAL.search(kind) and "binary" not in kind]
-    others = ["input_ids", "attention_mask"] if field in (None, "input_ids") else []
+    more = [column for name in others for column in holding(name)]
+    if field in (None, "input_ids"):
+        more += ["input_ids", "attention_mask"]
     if any(_NESTED.search(types[name]) for name in named or types):
-        others += CHAT_COLUMNS
-    return list(dict.fromkeys((named or textual) + [x for x in others if x in types]))
+        more += CHAT_COLUMNS
+    return list(dict.fromkeys((named or textual) + [x for x in more if x in types]))
 
 
 def as_written(

@@ -1,13 +1,13 @@
-"""Choosing the column of a table that holds the text, the token ids or the conversation."""
+"""Choosing the columns of a table: the text, token ids or conversation, and the label."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 from effdim.corpus.chats import chat_column, chat_in
 from effdim.corpus.reading.limits import peek
-from effdim.corpus.records import Chat, Record, TokenIds, record_of
+from effdim.corpus.records import Chat, Entry, Labelled, TokenIds, label_of, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 from effdim.messages.wording import flatten
@@ -19,13 +19,23 @@ _PRINTED_LIST = re.compile(r"\[[\d\s,]*\]")
 _NOT_TEXT = {"true", "false", "na", "nan", "null", "none"}
 
 
+def cells_of(rows: Iterable[Any], names: Sequence[str], origin: object) -> Iterator[list[Any]]:
+    """Each row's cells in these columns, with None where it has none."""
+    head, flat_rows = _peeked(rows, names[0])
+    columns = [_named(head, name, origin) for name in names] if head else []
+    for row in flat_rows:
+        yield [row.get(column) for column in columns]
+
+
 def column_of(
-    rows: Iterable[Any], field: str | None, origin: object, warn: Warn
-) -> Iterator[Record]:
-    """A row is a value, or a mapping with dotted names if nested."""
-    flat = (_flat(row) if isinstance(row, dict) else {field or "text": row} for row in rows)
-    head, flat_rows = peek(flat, PEEK_RECORDS)
-    column = _choose(head, field, origin, warn) if head else ""
+    rows: Iterable[Any], field: str | None, label: str | None, origin: object, warn: Warn
+) -> Iterator[Entry]:
+    """The records, which are `Labelled` if `label` names a column."""
+    head, flat_rows = _peeked(rows, field)
+    if not head:
+        return
+    labels = None if label is None else _named(head, label, origin)
+    column = _choose(head, labels, origin, warn) if field is None else _named(head, field, origin)
     for number, row in enumerate(flat_rows, 1):
         if column not in row:
             raise EffdimError(
@@ -44,7 +54,21 @@ def column_of(
                 raise EffdimError(f"Record {number} of {origin}: {error} Mend it.") from None
         if isinstance(record, TokenIds) and len(row.get("attention_mask") or []) == len(record.ids):
             record = TokenIds(list(compress(record.ids, row["attention_mask"])))  # without padding
-        yield record
+        if labels is None:
+            yield record
+            continue
+        try:
+            yield Labelled(record, label_of(row.get(labels)))
+        except EffdimError as error:
+            raise EffdimError(
+                f"Record {number} of {origin}: {error} Name another column with dataset.label=."
+            ) from None
+
+
+def _peeked(rows: Iterable[Any], field: str | None) -> tuple[list[Any], Iterator[Any]]:
+    """A row is a value, or a mapping with dotted names if nested."""
+    flat = (_flat(row) if isinstance(row, dict) else {field or "text": row} for row in rows)
+    return peek(flat, PEEK_RECORDS)
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
@@ -57,13 +81,23 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn: Warn) -> str:
-    columns = list(dict.fromkeys(name for row in head for name in row))
-    named = [field] if field in columns else [x for x in columns if is_named(x, field)]
+def _columns(head: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in head for name in row))
+
+
+def _named(head: list[dict[str, Any]], name: str, origin: object) -> str:
+    columns = _columns(head)
+    found = [name] if name in columns else [x for x in columns if is_named(x, name)]
+    if len(found) != 1:
+        raise EffdimError(f"{origin} has no column {name!r}. Its columns: {_listed(columns)}.")
+    return found[0]
+
+
+def _choose(head: list[dict[str, Any]], labels: str | None, origin: object, warn: Warn) -> str:
+    columns = [name for name in _columns(head) if name != labels]
+    named = [name for name in columns if is_named(name, None)]
     if len(named) == 1:
         return named[0]
-    if field is not None:
-        raise EffdimError(f"{origin} has no column {field!r}. Its columns: {_listed(columns)}.")
     cells = {name: [row.get(name) for row in head] for name in columns}
     chats = chat_column(head)
     if chats == "messages" or (chats and "input_ids" not in columns):
@@ -80,7 +114,7 @@ def _choose(head: list[dict[str, Any]], field: str | None, origin: object, warn:
             return "input_ids"
     if len(textual) != 1:
         raise EffdimError(
-            f"Cannot tell which column of {origin} holds the text: {_listed(columns)}.\n"
+            f"Cannot tell which column of {origin} holds the text: {_listed(_columns(head))}.\n"
             "Name it with dataset.field=."
         )
     warn(f"Reading the column {textual[0]!r} of {origin}, the only one with text under its header.")

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from glob import has_magic
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -34,20 +35,28 @@ def address_of(source: str) -> Address:
     return Address(name.removeprefix("datasets/"), config=config or None, split=split or None)
 
 
-def streamed_rows(address: Address, field: str | None) -> Iterator[dict[str, Any]]:
+def streamed_rows(
+    address: Address, field: str | None, others: Sequence[str] = ()
+) -> Iterator[dict[str, Any]]:
     require_extra("datasets", "datasets", "An hf:// source")
     import datasets
 
     with _hub_errors(address):
-        splits = datasets.load_dataset(
-            address.name, address.config, revision=address.revision, streaming=True
+        find = partial(
+            datasets.load_dataset_builder, address.name, address.config, revision=address.revision
         )
+        builder = find()
+        if others and builder.name == "csv" and not builder.info.features:
+            # Left to itself, pandas reads the label 007 as 7, and NA as none.
+            as_text = dict.fromkeys(others, str)
+            builder = find(converters=as_text, keep_default_na=False, na_values=[""])
+        splits = builder.as_streaming_dataset()
         rows = splits[_split(address, list(splits))]
         if not rows.features:
             yield from rows
             return
         schema = rows.features.arrow_schema
-        columns = wanted(schema, field) or schema.names
+        columns = wanted(schema, field, others) or schema.names
         unread = dict.fromkeys(schema.names)  # named all the same, for messages
         for row in as_written(rows.select_columns(columns), schema, columns, lambda parsed: parsed):
             yield unread | row

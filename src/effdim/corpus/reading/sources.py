@@ -4,34 +4,83 @@ import glob
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any, Generic, NoReturn, TypeVar
 
 from effdim.corpus.reading.columnar import PARQUET, columnar_rows
 from effdim.corpus.reading.decoding import CHUNK, decoded, opened
 from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
-from effdim.corpus.reading.fields import column_of
+from effdim.corpus.reading.fields import cells_of, column_of
 from effdim.corpus.reading.hub import address_of, hub_files, hub_names, saved_files, streamed_rows
 from effdim.corpus.reading.json_records import json_lines_rows, json_rows
 from effdim.corpus.reading.limits import lines_of
-from effdim.corpus.records import Record
+from effdim.corpus.records import Entry
 from effdim.corpus.settings import BUNDLED, DatasetSettings
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 from effdim.messages.credentials import redact
 
+T = TypeVar("T")
 _COLUMNAR = (".parquet", ".arrow", ".feather")
 _PARSERS = {".json": json_rows, ".csv": delimited_rows, ".tsv": delimited_rows}
 _PARSERS |= dict.fromkeys([".jsonl", ".jsonlines", ".ndjson"], json_lines_rows)
 
 
+@dataclass(frozen=True)
+class _Reader(Generic[T]):
+    """Which columns are wanted of a source, and what is made of its two kinds of file."""
+
+    field: str | None  # by which a header is found
+    others: Sequence[str]
+    of_table: Callable[[Iterable[Any], object], Iterator[T]]  # from its rows and its name
+    # From a plain file's path, its text, and whether it is the whole source.
+    of_text: Callable[[Path, IO[str], bool], Iterator[T]]
+
+
 def read_records(
     dataset: DatasetSettings, downloads: Path | None, warn: Warn
-) -> Generator[Record, None, None]:
-    """`downloads` is where fetched texts are kept; with None they are not kept."""
+) -> Generator[Entry, None, None]:
+    """One for each row. `downloads` is where fetched texts are kept; with None they are not."""
+
+    def of_table(rows: Iterable[Any], origin: object) -> Iterator[Entry]:
+        return column_of(rows, dataset.field, dataset.label, origin, warn)
+
+    def of_text(path: Path, file: IO[str], alone: bool) -> Iterator[Entry]:
+        if dataset.field is not None or dataset.label is not None:
+            key = "field" if dataset.label is None else "label"
+            raise EffdimError(f"{path} is plain text, with no columns. Drop dataset.{key}.")
+        if alone and not dataset.pack:
+            yield from ([line.rstrip("\r\n")] for line in lines_of(file, path))
+        else:
+            yield _chunks(path, dataset.encoding, warn)
+
+    labels = [] if dataset.label is None else [dataset.label]
+    return _read(dataset, _Reader(dataset.field, labels, of_table, of_text), downloads, warn)
+
+
+def read_columns(
+    dataset: DatasetSettings, names: Sequence[str], downloads: Path | None, warn: Warn
+) -> Generator[list[Any], None, None]:
+    """For each row of the source's tables, its cells in these columns."""
+
+    def of_table(rows: Iterable[Any], origin: object) -> Iterator[list[Any]]:
+        return cells_of(rows, names, origin)
+
+    def of_text(path: Path, file: IO[str], alone: bool) -> NoReturn:
+        raise EffdimError(
+            f"{path} is plain text. Give a table with the columns {', '.join(names)}."
+        )
+
+    return _read(dataset, _Reader(names[0], names[1:], of_table, of_text), downloads, warn)
+
+
+def _read(
+    dataset: DatasetSettings, reader: _Reader[T], downloads: Path | None, warn: Warn
+) -> Generator[T, None, None]:
     source = dataset.source
     paths: Iterable[Path]
     with TemporaryDirectory() as scratch:
@@ -39,16 +88,18 @@ def read_records(
             paths, alone = _files_on_hub(source)
         elif source.startswith("hf://"):
             address = address_of(source)
-            paths, alone = saved_files(Path(address.name), address), False
+            paths = saved_files(Path(address.name), address)
+            alone = False
             if not paths:
-                rows = streamed_rows(address, dataset.field)
-                yield from column_of(rows, dataset.field, source, warn)
+                rows = streamed_rows(address, reader.field, reader.others)
+                yield from reader.of_table(rows, source)
         elif source.lower().startswith(("http://", "https://")):
-            paths, alone = [download(source, downloads, Path(scratch))], True
+            paths = [download(source, downloads, Path(scratch))]
+            alone = True
         else:
             paths, alone = _files(source)
         for path in paths:
-            yield from _records_in(path, dataset, warn, alone)
+            yield from _read_file(path, dataset.encoding, reader, warn, alone)
 
 
 def _files(source: str) -> tuple[list[Path], bool]:
@@ -99,21 +150,19 @@ def _suffix(path: PurePath) -> str:
     return Path(re.sub(r"\.(gz|zstd?|bz2|xz)$", "", path.name.lower())).suffix
 
 
-def _records_in(path: Path, dataset: DatasetSettings, warn: Warn, alone: bool) -> Iterator[Record]:
-    suffix, field = _suffix(path), dataset.field
+def _read_file(
+    path: Path, encoding: str | None, reader: _Reader[T], warn: Warn, alone: bool
+) -> Iterator[T]:
+    suffix = _suffix(path)
     with opened(path) as raw:
         if suffix in _COLUMNAR or raw.peek().startswith(PARQUET):
-            yield from column_of(columnar_rows(raw, field), field, path, warn)
+            yield from reader.of_table(columnar_rows(raw, reader.field, reader.others), path)
             return
-        file = decoded(raw, path, dataset.encoding, warn)
+        file = decoded(raw, path, encoding, warn)
         if suffix in _PARSERS:
-            yield from column_of(_PARSERS[suffix](file, path, field, warn), field, path, warn)
-        elif field is not None:
-            raise EffdimError(f"{path} is plain text, with no columns. Drop dataset.field.")
-        elif alone and not dataset.pack:
-            yield from ([line.rstrip("\r\n")] for line in lines_of(file, path))
+            yield from reader.of_table(_PARSERS[suffix](file, path, reader.field, warn), path)
         else:
-            yield _chunks(path, dataset.encoding, warn)
+            yield from reader.of_text(path, file, alone)
 
 
 def _chunks(path: Path, encoding: str | None, warn: Warn) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from effdim.corpus.pools import Pooling
 from effdim.errors import EffdimError
 from effdim.geometry.halves import CURVES, compare_halves, halves_counts
 from effdim.geometry.pooling import SplitPool, split_pool_bytes
@@ -87,13 +88,12 @@ def outputs(measured: Measured) -> Outputs:
 
 
 def _small_pool(measured: Measured) -> Iterator[Note]:
-    """The extrapolation came within 2% from these numbers of rows on, and was too low before."""
     sample = measured.settings.sample
-    unit, per_dimension = ("token", 10) if sample.rows == "all" else ("record", 3)
-    needed = per_dimension * measured.width
+    unit = "token" if sample.rows == "all" else "record"
+    needed = Pooling(sample, measured.width).rows_wanted
     entries = [x for view in measured.settings.views for x in measured.real("spectrum", view)]
     rows = min(int(entry["rows"]) for entry in entries)
-    if rows < needed:
+    if rows < 0.95 * needed:  # sample.pool=auto cannot know how many are sinks
         pool = 2 * math.ceil(needed / rows * sample.pool / 2)
         yield warning(
             "pool",

@@ -1,6 +1,7 @@
 """Rows of the real condition, kept for later questions."""
 
 import json
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,9 @@ class States:
         self.states[:, here] = as_numpy(selected(rows.states, mask, self.reduction))
         self.filled[here] = True
         if self.reduction != "mean":  # which is no one token's row
-            tokens = np.flatnonzero(mask)[here.start - here.stop :]
+            tokens = np.flatnonzero(mask)
+            if self.reduction != "all":
+                tokens = tokens[0 if self.reduction == "first" else -1]
             self.ids[here] = rows.ids[tokens]
             self.positions[here] = rows.positions[tokens]
             self.sinks[here] = rows.sinks[tokens]
@@ -87,12 +90,19 @@ def outputs(measured: Measured) -> Outputs:
     for view in views(measured.settings):
         rows = dict(measured.whole_run[view]["states"])
         arrays |= by_layer(f"states/{view}", rows.pop("states"), measured.layers)
-        records = [measured.windows[number].record for number in rows["window"]]
+        windows = [measured.windows[number] for number in rows["window"]]
+        records = [window.record for window in windows]
         rows["record"] = np.array([NO_VALUE if x is None else x for x in records], np.int64)
         tokens = [measured.spell(x) if x != NO_VALUE else "" for x in rows["token_id"].tolist()]
-        rows["token"] = np.frombuffer(json.dumps(tokens).encode(), np.uint8)
+        rows["token"] = _as_bytes(tokens)
+        if any(window.label is not None for window in windows):
+            rows["label"] = _as_bytes([window.label for window in windows])
         arrays |= {f"rows/{view}/{name}": array for name, array in rows.items()}
     return Outputs(arrays={KEPT.name: arrays})
+
+
+def _as_bytes(texts: list[Any]) -> np.ndarray:
+    return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 
 QUANTITY = Quantity(
