@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from effdim.findings.phrases import lead_view
 from effdim.messages.wording import layer_list
 from effdim.runs.data import RunData
-from effdim.runs.selection import series
+from effdim.runs.selection import lead_view, series
 
 COLLAPSED = 0.5  # of the first count
 LEAST_TO_LOSE = 8  # a count of 4 halves by chance

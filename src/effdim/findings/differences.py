@@ -13,7 +13,6 @@ from effdim.findings.phrases import (
     difference_sentences,
     layer_words,
     lead_count,
-    lead_view,
     number,
     p_value,
 )
@@ -21,6 +20,7 @@ from effdim.findings.summary import undermining
 from effdim.messages.wording import counted
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record
+from effdim.runs.selection import lead_view
 
 # The kinds of caution after which a difference cannot be taken at its word.
 DECISIVE = ("sizes", "few_samples", "extrapolation", "distinct_tokens", "ceilings")

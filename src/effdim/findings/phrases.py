@@ -24,11 +24,6 @@ class Sides:
     layers: Layers
 
 
-def lead_view(views: Iterable[str]) -> str:
-    """One sink can decide a raw count, so a view without sinks is read first."""
-    return min(views, key=lambda view: (not VIEWS[view].masks_sinks, view != "no_sinks"))
-
-
 def lead_count(metrics: Collection[str]) -> str:
     """The count that depends least on the size of the sample."""
     return CORPUS_COUNT if CORPUS_COUNT in metrics else "effdim"

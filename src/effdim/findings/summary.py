@@ -13,7 +13,6 @@ from effdim.findings.phrases import (
     estimate,
     layer_words,
     lead_count,
-    lead_view,
     number,
     p_value,
 )
@@ -22,7 +21,7 @@ from effdim.runs.contents import Note
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.notes import NEAR_CEILING
-from effdim.runs.selection import series
+from effdim.runs.selection import lead_view, series
 
 SLIGHT = 0.05  # of the count
 _CONTROLS = {
