@@ -5,12 +5,14 @@ from typing import Any
 
 from effdim.analyses.analysis import Analysis
 from effdim.analyses.projection.declaration import ANALYSIS as PROJECTION
+from effdim.analyses.skipping.declaration import ANALYSIS as SKIPPING
 from effdim.errors import EffdimError
 from effdim.runs.data import RunData
 from effdim.settings import Settings
 
 ANALYSES: dict[str, Analysis] = {
     "projection": PROJECTION,
+    "skipping": SKIPPING,
 }
 
 

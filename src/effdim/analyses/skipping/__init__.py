@@ -1,0 +1,1 @@
+"""Skipping blocks: which of them can the model do without?"""

@@ -1,0 +1,117 @@
+"""Writing the pruned model, and checking the written folder against what the run measured."""
+
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from effdim.analyses.measured_model import measured_checkpoint
+from effdim.analyses.skipping.declaration import PREDICTIONS, PRUNING
+from effdim.errors import EffdimError, first_line
+from effdim.messages.wording import counted
+from effdim.models.checkpoint import Checkpoint, open_checkpoint
+from effdim.models.device import resolve_device
+from effdim.models.head import Head
+from effdim.models.network import release_network, running, trained_network
+from effdim.models.pruning import NotRemovable, check_generation, save_pruned
+from effdim.models.settings import ModelSettings
+from effdim.runs.data import RunData
+from effdim.storage.folders import replacing_folder
+
+# Nats a token, on average. With 16 bits or TF32, another device's rounding alone moves that much.
+TOLERANCE = 1e-3
+COARSE_TOLERANCE = 0.05
+
+
+def export_pruned(
+    run: RunData,
+    folder: Path,
+    drop: int | None = None,
+    model: Any = None,
+    tokenizer: Any = None,
+    **others: Any,
+) -> str:
+    """`model` and `tokenizer` are as in `measure`, for a model that its id no longer finds."""
+    if others:
+        raise EffdimError(
+            f"The export of ablation=skip has no option {next(iter(others))}. It takes drop, the "
+            "number of blocks to leave out."
+        )
+    order = run.tables[PRUNING.name]["layer"].tolist()
+    drop = len(order) if drop is None else drop
+    if isinstance(drop, bool) or not isinstance(drop, Integral) or not 1 <= drop <= len(order):
+        raise EffdimError(
+            f"drop must be a whole number from 1 to {len(order)}, as far as the run measured; got "
+            f"{drop!r}. To drop more, run again with a larger ablation.drop."
+        )
+    gone = order[:drop]
+    blocks = f"block{'s' if drop > 1 else ''} {', '.join(map(str, gone))}"
+    device = _device(run)
+    with replacing_folder(folder, "export") as staging:
+        checkpoint = _source(run, model, tokenizer)
+        release_network()  # so that only one copy of the weights is held at a time
+        try:
+            save_pruned(checkpoint, gone, staging, device)
+            loss = _checked_loss(run, len(gone), checkpoint, staging, device)
+        except NotRemovable as reason:
+            raise EffdimError(
+                f"Cannot export {checkpoint.settings.id} without {blocks}: {reason}.\n"
+                f"{reason.remedy}"
+            ) from None
+        finally:
+            release_network()
+    return (
+        f"Wrote {folder}: {counted(checkpoint.blocks - drop, 'block')}, without {blocks}. Loaded "
+        f"back, it has the measured loss of {loss:.4f} nats on the evaluation windows."
+    )
+
+
+def _device(run: RunData) -> str:
+    """The run's, if this machine has it."""
+    try:
+        return str(resolve_device(run.settings.device))
+    except EffdimError:
+        return "auto"
+
+
+def _source(run: RunData, model: Any, tokenizer: Any) -> Checkpoint:
+    origin = str(run.arrays[PREDICTIONS.name]["origin"])
+    # A loaded model may have been trained since. Only a fine check could tell it from its files.
+    is_doubtful = origin == "unnamed" or (origin == "loaded" and _is_coarse(run.settings.model))
+    if model is None and is_doubtful:
+        raise EffdimError("The run measured a loaded model: pass that as model=, with tokenizer=.")
+    return measured_checkpoint(run, origin == "files", model, tokenizer)
+
+
+def _is_coarse(settings: ModelSettings) -> bool:
+    return settings.is_16_bit or settings.tf32
+
+
+def _checked_loss(run: RunData, drop: int, source: Checkpoint, folder: Path, device: str) -> float:
+    """The written model's mean loss over the evaluation windows, if each token's is as measured."""
+    stored = run.arrays[PREDICTIONS.name]
+    windows = np.split(stored["ids"], stored["lengths"].cumsum()[:-1])
+    settings = replace(source.settings, id=str(folder), revision=None, tokenizer=None)
+    try:
+        network = trained_network(open_checkpoint(settings), device, head=True)
+    except EffdimError as error:
+        cause = first_line(error).replace(str(folder), "the folder").rstrip(".")
+        raise NotRemovable(f"it does not load back ({cause})") from None
+    losses = []
+    with running(network.model, settings.tf32):
+        head = Head(network, "ablation=skip")
+        for window in windows:
+            ids = torch.from_numpy(window)[None].to(network.device)
+            losses.append(head.losses(head.input_of(ids), ids)[0].numpy())
+    difference = np.abs(np.concatenate(losses) - stored[f"losses/{drop}"]).mean()
+    if not difference <= (COARSE_TOLERANCE if _is_coarse(settings) else TOLERANCE):
+        raise NotRemovable(
+            f"loaded back, its losses are {difference:.2g} nats a token from the measured ones",
+            "Pass the very model that was measured as model=, without hooks.",
+        )
+    with running(network.model):
+        check_generation(network)
+    return float(np.mean([each.mean() for each in losses]))

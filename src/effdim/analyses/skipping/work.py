@@ -1,0 +1,107 @@
+"""Skipping each block alone, and then one after another, each time the one that costs least."""
+
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from effdim.analyses.analysis import Job
+from effdim.analyses.damage import damage_values
+from effdim.analyses.skipping.declaration import BLOCKS, PREDICTIONS, PRUNING, blocks_to_drop
+from effdim.messages import announce
+from effdim.messages.wording import counted
+from effdim.models.intervention import KEPT_LOGITS, Skipper
+from effdim.models.network import running
+from effdim.runs.contents import Outputs
+from effdim.storage.cache import Entry
+
+
+def skip_blocks(job: Job) -> Outputs:
+    trials = _Trials(job)
+    every = list(range(1, job.layers.blocks + 1))
+    lengths = np.array([len(job.inputs.windows[at]) for at in trials.held_out])
+    ids = [job.inputs.windows[at].ids for at in trials.held_out]
+    predictions = {"ids": np.concatenate(ids), "lengths": lengths}
+    predictions["origin"] = np.array(job.inputs.data)
+
+    entries = trials.run(trials.held_out, [], every)
+    cosines = np.average([each["cosine_distance"] for each in entries], 0, weights=lengths)
+    blocks = [
+        {"layer": layer, "cosine_distance": cosines[at], **_damage(entries, at)}
+        for at, layer in enumerate(every)
+    ]
+
+    pruning = []
+    gone: list[int] = []
+    for dropped in range(1, trials.drop + 1):
+        left = [layer for layer in every if layer not in gone]
+        kl = np.mean([each["kl"] for each in trials.run(trials.fit, gone, left)], 0)
+        cheapest = left[int(kl.argmin())]
+        entries = trials.run(trials.held_out, gone, [cheapest])
+        pruning.append({"dropped": dropped, "layer": cheapest, **_damage(entries, 0)})
+        predictions[f"losses/{dropped}"] = np.concatenate([each["losses"][0] for each in entries])
+        gone = [*gone, cheapest]
+
+    tables = {BLOCKS.name: pd.DataFrame(blocks), PRUNING.name: pd.DataFrame(pruning)}
+    return Outputs(tables, {PREDICTIONS.name: predictions})
+
+
+def _damage(entries: list[Entry], candidate: int) -> dict[str, float]:
+    names = ("kl", "loss_rise")
+    return damage_values({x: np.array([each[x][candidate] for each in entries]) for x in names})
+
+
+class _Trials:
+    """Through the cache, with an entry for each window and step, so that a stopped run goes on."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.fit = range(job.settings["ablation.fit_windows"])
+        self.held_out = range(len(self.fit), len(job.inputs.windows))
+        blocks = job.layers.blocks
+        self.drop = blocks_to_drop(job.settings["ablation.drop"], blocks)
+        choosing = len(self.fit) * sum(range(blocks, blocks - self.drop, -1))
+        self.total = choosing + len(self.held_out) * (blocks + self.drop)
+        self.done = 0
+
+    def run(self, windows: range, gone: list[int], candidates: list[int]) -> list[Entry]:
+        """For each window, the damage of skipping each candidate with the blocks that are gone."""
+        entries = []
+        for at in windows:
+            measure = partial(self._measure, at, gone, candidates)
+            entries.append(self.job.cached([at, sorted(gone), candidates], measure))
+            self.done += len(candidates)
+        return entries
+
+    @cached_property
+    def skipper(self) -> Skipper:
+        """Made on first need, so that a warm run loads no weights and announces no cost."""
+        longest = max(map(len, self.job.inputs.windows))
+        announce(
+            self.job.log.progress,
+            f"Skipping blocks takes {counted(self.total - self.done, 'trial')}, each at most one "
+            f"forward pass on {longest:,} tokens. For less, lower ablation.drop, "
+            "ablation.fit_windows or sample.length.",
+        )
+        network = self.job.network()
+        with running(network.model):
+            return Skipper(network)
+
+    def _measure(self, at: int, gone: list[int], candidates: list[int]) -> Entry:
+        skipper = self.skipper
+        network = skipper.network
+        ids = torch.from_numpy(self.job.inputs.windows[at].ids)[None].to(network.device)
+        keep = len(candidates) > 1 and ids.numel() * skipper.vocabulary_size <= KEPT_LOGITS
+        damages = []
+        with running(network.model, self.job.settings["model.tf32"]):
+            intact, cosines = skipper.intact_with_cosines(ids, keep)
+            for damage in skipper.damages(intact, gone, candidates):
+                damages.append(damage)
+                self.job.log.progress("skipping blocks", self.done + len(damages), self.total)
+        return {
+            "cosine_distance": cosines.numpy(),
+            "kl": np.array([each.kl for each in damages]),
+            "loss_rise": np.array([each.loss_rise for each in damages]),
+            "losses": np.stack([each.losses.numpy() for each in damages]),
+        }
