@@ -31,7 +31,7 @@ $(OLDEST)/installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '"[a-z_-]+>=[0-9.]+' \
 		| sed 's/"//; s/>=/==/' | sort -s -u -t= -k1,1 > $(OLDEST)/floors.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[test]"
+	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/floors.txt --editable ".[test]"
 	touch $@
 
 lint: setup
