@@ -1,9 +1,15 @@
 """Stored runs after people and their programs have been at them."""
 
+import errno
 import json
+import os
+import resource
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -81,3 +87,58 @@ def test_saving_over_format_1_removes_what_that_run_wrote(measure, tmp_path, no_
     folder = shutil.copytree(Path(__file__).parents[1] / "stored" / "format_1", tmp_path / "run")
     measure().save(folder)
     assert not (folder / "ablation.csv").exists()
+
+
+def files_in(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_save_that_fails_at_any_rename_leaves_the_old_run(folder, measure, monkeypatch):
+    new = measure(control="none", keep_states=4)
+    before = files_in(folder)
+    renames = []
+
+    def failing_once(rename):
+        def call(source, target):
+            renames.append(target)
+            if len(renames) == failing:
+                raise OSError(errno.EDQUOT, "Disk quota exceeded")
+            rename(source, target)
+
+        return call
+
+    monkeypatch.setattr(os, "replace", failing_once(os.replace))
+    monkeypatch.setattr(shutil, "move", failing_once(shutil.move))
+    for failing in range(1, 100):  # noqa: B007
+        renames.clear()
+        with suppress(OSError):
+            new.save(folder)
+            break
+        assert files_in(folder) == before
+    assert failing > 15 and effdim.load(folder).samples.equals(new.samples)
+
+
+def test_two_saves_at_once_leave_one_whole_run(measure, tmp_path, no_figures):
+    results = [measure(control="none"), measure(keep_states=4)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda result: result.save(tmp_path), results * 4))
+    left = effdim.load(tmp_path)
+    assert any(left.info == each.info and left.samples.equals(each.samples) for each in results)
+    assert (tmp_path / "kept.safetensors").exists() == bool(left.settings.keep.states)
+
+
+def test_kept_rows_that_outgrow_the_disk_leave_the_old_run(measure, tmp_path, no_figures):
+    measure().save(tmp_path)
+    before = files_in(tmp_path)
+    larger = effdim.from_states(
+        {"h": np.random.default_rng(0).normal(size=(4000, 64))}, keep_states=4000
+    )
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as raised:
+            larger.save(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.filename == str(tmp_path / "kept.safetensors")
+    assert files_in(tmp_path) == before

@@ -33,7 +33,7 @@ def replacing_folder(folder: Path, kind: str) -> Iterator[Path]:
             _write_record(staging, record)
             earlier = _our_files(folder, record)  # again, since writing may take minutes
             with uninterrupted():
-                _swap(staging, folder, earlier, aside=work / "old")
+                swap_files(folder, earlier, staging, _files_in(staging), aside=work / "old")
         except OSError as error:
             raise EffdimError(
                 f"Cannot write {folder}: {error.strerror or error}. Choose another folder."
@@ -72,11 +72,14 @@ def _write_record(staging: Path, record: str) -> None:
         shutil.copymode(staging / record, staging / name)  # safetensors makes its files private
 
 
-def _swap(staging: Path, folder: Path, earlier: list[str], aside: Path) -> None:
+def swap_files(
+    folder: Path, earlier: list[str], staging: Path, new: list[str], aside: Path
+) -> None:
+    """Moves the earlier files out and the new ones in, in their order. A failure undoes it all."""
     with ExitStack() as undo:
         for name in earlier:
             _move(folder / name, aside / name, undo)
-        for name in _files_in(staging):
+        for name in new:
             target = folder / name
             if target.exists() or target.is_symlink():
                 raise EffdimError(

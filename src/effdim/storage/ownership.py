@@ -1,6 +1,7 @@
 """A record of the files that effdim wrote into a folder, so that it harms no others."""
 
 import json
+import os
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.storage.atomic import write_json
+from effdim.storage.folders import swap_files
+from effdim.storage.locks import locked
 from effdim.storage.signals import uninterrupted
 
 
@@ -18,12 +21,16 @@ class OwnedFiles:
     def __init__(self, folder: Path, kind: str, inherited: Iterable[str] = ()) -> None:
         self.folder = folder
         self._record = folder / f".effdim-{kind}.json"
+        self._inherited = list(inherited)
+
+    @property
+    def names(self) -> set[str]:
         try:
             recorded = [str(name) for name in json.loads(self._record.read_bytes())["files"]]
         except (OSError, ValueError, KeyError, TypeError):
-            recorded = list(inherited)
+            recorded = self._inherited
         paths = map(PurePosixPath, recorded)
-        self.names = {str(x) for x in paths if not x.is_absolute() and ".." not in x.parts}
+        return {str(path) for path in paths if not path.is_absolute() and ".." not in path.parts}
 
     @contextmanager
     def replacing(self, needed: list[str], optional: list[str]) -> Iterator[tuple[Path, list[str]]]:
@@ -32,28 +39,34 @@ class OwnedFiles:
         Only when all are written do they take the place of our earlier files. The last needed
         one marks a whole set: its earlier version goes first, and it comes last.
         """
-        free = self._free(needed, optional)
-        draft = self._record.with_suffix(".tmp")
-        shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
-        draft.mkdir(parents=True)
-        try:
-            yield draft, free
-            names = [*free, *needed]
-            write_json(draft / self._record.name, {"files": sorted(names)})
-            for name in names:
-                (self.folder / name).parent.mkdir(exist_ok=True)
-            with uninterrupted():
-                for name in [needed[-1], *self.names.difference(names)]:
-                    (self.folder / name).unlink(missing_ok=True)
-                for name in [self._record.name, *names]:
-                    shutil.move(draft / name, self.folder / name)
-            self.names = set(names)
-        except OSError as error:
-            if error.filename:
-                error.filename = str(error.filename).replace(str(draft), str(self.folder))
-            raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        work = self._record.with_suffix(".tmp")
+        draft = work / "new"
+        # The lock keeps a second writer of this folder out of the drafts.
+        with locked(self._record.with_suffix(".lock")):
+            free = self._free(needed, optional)
+            shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
+            try:
+                draft.mkdir(parents=True)
+                yield draft, free
+                names = [*free, *needed]
+                write_json(draft / self._record.name, {"files": sorted(names)})
+                earlier = self._present(first=needed[-1])
+                with uninterrupted():
+                    swap_files(
+                        self.folder, earlier, draft, [self._record.name, *names], work / "old"
+                    )
+            except OSError as error:
+                if error.filename:
+                    error.filename = str(error.filename).replace(str(draft), str(self.folder))
+                raise
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+
+    def _present(self, first: str) -> list[str]:
+        """Our files that are still there, and lastly their record."""
+        names = [*sorted(self.names, key=lambda name: name != first), self._record.name]
+        paths = {name: self.folder / name for name in names}
+        return [name for name, path in paths.items() if os.path.lexists(path) and not path.is_dir()]
 
     def _free(self, needed: list[str], optional: list[str]) -> list[str]:
         for name in filter(self._is_anothers, needed):
@@ -68,4 +81,4 @@ class OwnedFiles:
 
     def _is_anothers(self, name: str) -> bool:
         path = self.folder / name
-        return path.is_dir() or (name not in self.names and path.exists())
+        return path.is_dir() or (name not in self.names and os.path.lexists(path))

@@ -1,5 +1,7 @@
 """Large arrays in a safetensors file, read one at a time and only when asked for."""
 
+import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -64,12 +66,13 @@ def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], identity: str) -
     with atomic_path(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode  # safetensors makes its files private
+        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         try:
-            save_file(
-                {k: np.ascontiguousarray(v) for k, v in arrays.items()},
-                draft,
-                {"identity": identity},
-            )
+            save_file(contiguous, draft, {"identity": identity})
         except SafetensorError as error:
-            raise EffdimError(f"Cannot write {path}: {first_line(error)}") from None
+            found = re.search(r"\(os error (\d+)\)", str(error))
+            if not found:
+                raise
+            number = int(found[1])  # so that a full disk reads as it does for any other file
+            raise OSError(number, os.strerror(number)) from None
         draft.chmod(mode)
