@@ -18,13 +18,13 @@ pytestmark = pytest.mark.slow
 EIGHT_AT_ONCE = """
 import multiprocessing, sys
 import mlflow, transformers.models.gpt2.modeling_gpt2
-import effdim.figures.of_a_run, effdim.run, effdim.study
+import effdim.findings.displays, effdim.run, effdim.study
 
 def run(number):
     sys.argv.append(f"threshold=0.{number}")
     effdim.run.main()
 
-effdim.figures.of_a_run.FIGURES.clear()
+effdim.findings.displays.figures_of = lambda run: {}
 fork = multiprocessing.get_context("fork")
 processes = [fork.Process(target=run, args=[number]) for number in range(1, 9)]
 for each in processes:
@@ -55,9 +55,9 @@ def test_every_launcher_gives_the_same_windows_and_numbers(
     sweep += ("sample.draw=random", "metrics.extra=[lab.second]", "hydra.sweep.dir=s")
     tables, windows = [], set()
     for launcher in ("basic", "parallel", "submitit_local"):
-        (folder := tmp_path / launcher / "outputs").mkdir(parents=True)
-        shutil.copy(empty_store, folder)
-        folder = folder.parent
+        folder = tmp_path / launcher
+        (folder / "outputs").mkdir(parents=True)
+        shutil.copy(empty_store, folder / "outputs")
         (folder / "lab.py").write_text("def second(spectra):\n    return spectra[:, 1]\n")
         monkeypatch.chdir(folder)
         chosen = (*sweep, f"hydra/launcher={launcher}")

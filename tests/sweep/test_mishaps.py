@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import shutil
-import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -290,7 +289,7 @@ def test_no_lock_outlives_its_job(measure, tmp_path, monkeypatch, has_flock):
     assert not list(tmp_path.rglob("*.lock"))
 
 
-@pytest.mark.parametrize(("usable", "device"), [(True, "cuda:0"), (False, "auto")])
+@pytest.mark.parametrize(("usable", "device"), [(True, "cuda:1"), (False, "auto")])
 @pytest.mark.parametrize("visible", [None, "2,3"])
 def test_a_local_worker_sees_the_commands_usable_gpus(
     tmp_path, monkeypatch, usable, device, visible
@@ -301,8 +300,38 @@ def test_a_local_worker_sees_the_commands_usable_gpus(
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("torch.cuda.is_available", lambda: usable)
-    options = SimpleNamespace(gpus_per_node=None, timeout_min=5)
-    info = LaunchInfo("", str(tmp_path), os.getpid(), visible)
-    with workers.working(workers.LOCAL, options, info, 2, "auto") as found:
-        assert (found, os.environ.get("CUDA_VISIBLE_DEVICES")) == (device, visible)
-        assert 290 < signal.alarm(300) <= 300  # its time starts with its place
+    launcher = SimpleNamespace(_target_=f"plugin.{workers.LOCAL}", gpus_per_node=None)
+    hydra = SimpleNamespace(launcher=launcher, job=SimpleNamespace(num=3))
+    info = LaunchInfo("", str(tmp_path), os.getpid(), visible, at_once=2)
+    assert workers.share_machine(hydra, info, "auto") == device
+    assert os.environ.get("CUDA_VISIBLE_DEVICES") == visible
+
+
+def test_submitit_local_starts_no_more_jobs_than_there_are_cores(sweep, monkeypatch):
+    batches = []
+
+    def submit(executor, launch, overrides, folders, numbers, *rest):
+        batches.append(numbers)
+        return []
+
+    monkeypatch.setattr("submitit.AutoExecutor.map_array", submit)
+    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    sweep("seed=range(5)", "hydra/launcher=submitit_local", OFF)
+    sweep("seed=range(5)", "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=4", OFF)
+    assert batches == [(0, 1), (2, 3), (4,), (0, 1, 2, 3), (4,)]
+
+
+def test_a_job_that_submitit_times_out_names_the_setting(sweep, monkeypatch):
+    from submitit.core.utils import UncompletedJobError
+
+    def signalled(*_, **__):
+        raise UncompletedJobError("Job not requeued because: timed-out too many times.")
+
+    monkeypatch.setattr("effdim.sweep.job._measure", signalled)
+    code, output = sweep(OFF)
+    assert code == 1 and "hydra.launcher.timeout_min" in output and "Traceback" not in output
+
+
+def test_a_note_is_said_once_in_each_sweep(sweep):
+    for _ in range(2):
+        assert sweep("threshold=0.5,0.6", OFF)[1].count("note: With 2 samples") == 1

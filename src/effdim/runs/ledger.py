@@ -60,6 +60,9 @@ class Sweep:
         write_json(plan, {key: value for key, value in vars(self).items() if key != "folder"})
         (self.folder / ".jobs").mkdir(exist_ok=True)
 
+    def title(self, number: int) -> str:
+        return f"[{number + 1}/{len(self.names)}] {self.names[number]}"
+
     def record(self, outcome: Outcome) -> None:
         write_json(self._outcome_file(outcome.number), asdict(outcome))
 

@@ -83,7 +83,8 @@ def _watched(sweep: Sweep) -> Iterator[None]:
     say(f"Submitting {counted(len(sweep.names), 'job')}. Their logs go to {sweep.folder}/.submitit")
 
     def watch() -> None:
-        waiting, last_look = list(range(len(sweep.names))), False
+        waiting = list(range(len(sweep.names)))
+        last_look = False
         while not last_look:
             last_look = done.wait(1)
             for outcome in [sweep.outcome(number) for number in waiting]:
@@ -101,7 +102,7 @@ def _watched(sweep: Sweep) -> Iterator[None]:
 
 
 def _show_outcome(sweep: Sweep, outcome: Outcome) -> None:
-    title = f"[{outcome.number + 1}/{len(sweep.names)}] {outcome.name}"
+    title = sweep.title(outcome.number)
     say(f"{title}: {outcome.cause or 'finished'}", "error" if outcome.cause else None)
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from effdim.console.terminal import progress_bar, say
@@ -17,12 +16,12 @@ from effdim.corpus.checking import mistake_in
 from effdim.errors import EffdimError, first_line
 from effdim.messages.credentials import redact
 from effdim.messages.wording import size_text
-from effdim.runs.ledger import Outcome, read_sweep
+from effdim.runs.ledger import Outcome, Sweep, read_sweep
 from effdim.settings import Settings
 from effdim.storage.signals import unwind_on_sigterm
 from effdim.sweep.configs import scrub, settings_of
 from effdim.sweep.mistakes import explain
-from effdim.sweep.workers import JOBLIB, SERIAL, launcher_of, received, working
+from effdim.sweep.workers import JOBLIB, LOCAL, SERIAL, launcher_of, received, share_machine
 from effdim.tracking.addresses import resolve_uri, sqlite_file
 from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
@@ -31,53 +30,62 @@ if TYPE_CHECKING:
     from effdim.runs.data import RunData
 
 
+_said: dict[str, set[str]] = {}  # the notes that this process has shown, by sweep
+
+
 def run_job(config: DictConfig) -> None:
     """Failures are recorded, not raised: Hydra would keep the traceback, and with it the model."""
     unwind_on_sigterm()
     hydra = HydraConfig.get()
-    multirun = hydra.mode == RunMode.MULTIRUN
     info = received(hydra)
     sweep = read_sweep(Path(info.sweep_folder))
-    folder, number = Path(hydra.runtime.output_dir), int(hydra.job.num) if multirun else 0
-    launcher = launcher_of(hydra) if multirun else SERIAL
-    outcome = Outcome(
-        sweep.id, number, sweep.names[number], folder=os.path.relpath(folder, sweep.folder)
-    )
     settings = settings_of(config)
-    title = f"[{number + 1}/{len(sweep.names)}] {outcome.name}" if multirun else outcome.name
-    serial = launcher == SERIAL
-    if serial and multirun:
-        say(f"\n{title}")
+    folder = Path(hydra.runtime.output_dir)
+    number = int(hydra.job.num) if sweep.multirun else 0
+    launcher = launcher_of(hydra) if sweep.multirun else SERIAL
+    outcome = Outcome(sweep.id, number, sweep.names[number])
+    outcome.folder = os.path.relpath(folder, sweep.folder)
+    if launcher == SERIAL and sweep.multirun:
+        say(f"\n{sweep.title(number)}")
 
     result = None
     try:
         scrub(folder.glob(f"{hydra.output_subdir}/*.yaml"))
-        if mistake := mistake_in(settings.dataset):
+        mistake = mistake_in(settings.dataset)
+        if mistake:
             raise EffdimError(mistake)
-        with working(launcher, hydra.launcher, info, len(sweep.names), settings.device) as device:
+        if launcher in (JOBLIB, LOCAL):
+            device = share_machine(hydra, info, settings.device)
             if settings.model.device_map is None:
                 settings = replace(settings, device=device)
-            result = _measure(settings, folder, live=serial)
+        result = _measure(settings, folder, live=launcher == SERIAL)
         outcome.state = "finished"
     except Exception as error:
-        outcome.state, outcome.cause = "failed", explain(error) or _fault(error)
+        outcome.state = "failed"
+        outcome.cause = explain(error) or _fault(error)
     if result is None:
-        earlier = [n + 1 for n in range(number) if sweep.outcome(n).cause == outcome.cause]
-        cause = f"As in job {earlier[0]}." if earlier else outcome.cause
-        say(cause if serial else f"{title}: {cause}", "error")
         gc.collect()
-    elif launcher == JOBLIB:  # workers share the terminal, so they keep it short
-        say(f"{title}: finished")
-    else:
-        from effdim.console.summary import show_result
-
-        show_result(result)
+    _show(sweep, outcome, result, launcher)
 
     with suppress(OSError):  # on a full disk, the job then counts as unfinished
         sweep.record(outcome)
         if settings.tracking.enabled:
             _track(settings, result, folder, outcome)
             sweep.record(outcome)
+
+
+def _show(sweep: Sweep, outcome: Outcome, result: "RunData | None", launcher: str) -> None:
+    title = sweep.title(outcome.number)
+    if result is None:
+        earlier = [n for n in range(outcome.number) if sweep.outcome(n).cause == outcome.cause]
+        cause = f"As in job {earlier[0] + 1}." if earlier else outcome.cause
+        say(cause if launcher == SERIAL else f"{title}: {cause}", "error")
+    elif launcher == JOBLIB:  # workers share the terminal, so they keep it short
+        say(f"{title}: finished")
+    else:
+        from effdim.console.summary import show_result
+
+        show_result(result, _said.setdefault(sweep.id, set()))
 
 
 def _measure(settings: Settings, folder: Path, live: bool) -> "RunData":
@@ -90,9 +98,8 @@ def _measure(settings: Settings, folder: Path, live: bool) -> "RunData":
         plan = prepare(settings, checkpoint, progress=progress)
     if plan.kept_bytes:
         copies = [folder]
-        if settings.tracking.enabled and (
-            database := sqlite_file(resolve_uri(settings.tracking.uri))
-        ):
+        database = settings.tracking.enabled and sqlite_file(resolve_uri(settings.tracking.uri))
+        if database:
             copies.append(database.parent)
         say(f"Keeping {size_text(plan.kept_bytes)}, and a copy each in the cache and in MLflow")
         plan.check_disk(copies)

@@ -66,6 +66,11 @@ def explain(error: BaseException) -> str | None:
         return _missing_option(error)
     if isinstance(error, HydraException | OmegaConfBaseException):
         return redact(_bad_override(error))
+    if type(error).__name__ == "UncompletedJobError" and "timed-out" in str(error):  # submitit's
+        return (
+            "The job ran for longer than hydra.launcher.timeout_min. "
+            "Raise that, or repeat the command to go on from the cache."
+        )
     return ending.explain(error)
 
 

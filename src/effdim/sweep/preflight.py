@@ -23,7 +23,7 @@ from effdim.settings import Settings, TrackingSettings
 from effdim.sweep.configs import job_settings, raw_list
 from effdim.sweep.expansion import job_overrides
 from effdim.sweep.mistakes import Refused, explain
-from effdim.sweep.workers import LOCAL, SERIAL, LaunchInfo, launcher_of, lift_time_limit
+from effdim.sweep.workers import LOCAL, SERIAL, LaunchInfo, launcher_of, start_in_batches
 from effdim.tracking.health import Unreachable
 from effdim.tracking.store import open_store
 
@@ -91,12 +91,13 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
     sweep.start()
     launcher = launcher_of(hydra) if multirun else SERIAL
     if launcher == LOCAL:
-        lift_time_limit(hydra)
+        start_in_batches(hydra)
     info = LaunchInfo(
         sweep_folder=str(sweep.folder),
         scratch=mkdtemp(prefix="effdim-"),
         process=os.getpid(),
         visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        at_once=min(len(jobs), hydra.sweeper.get("max_batch_size") or len(jobs)),
     )
     info.pass_on(config, multirun)
     return Launch(sweep, stores, launcher, info.scratch)

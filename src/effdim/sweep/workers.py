@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import threading
 import time
@@ -27,7 +26,6 @@ JOBLIB = "JoblibLauncher"
 LOCAL = "LocalLauncher"  # submitit_local
 SLURM = "SlurmLauncher"
 MAX_LOCAL_WORKERS = 8
-_YEAR_MINUTES = 525_600
 _places = ExitStack()  # never closed: a place is held for the life of the process
 _VARIABLE = "EFFDIM_LAUNCH_INFO"
 
@@ -40,6 +38,7 @@ class LaunchInfo:
     scratch: str  # a folder on the command's machine
     process: int
     visible_gpus: str | None  # the command's CUDA_VISIBLE_DEVICES
+    at_once: int  # the jobs in a batch
 
     def pass_on(self, config: DictConfig, multirun: bool) -> None:
         value = "x" + json.dumps(asdict(self)).encode().hex()  # nothing that Hydra would read
@@ -65,34 +64,28 @@ def launcher_of(hydra: Any) -> str:
     return str(hydra.launcher._target_.rpartition(".")[2])
 
 
-def lift_time_limit(hydra: DictConfig) -> None:
-    """submitit's clock would run while a job waits for its place. `working` keeps the time."""
-    with read_write(hydra):
-        hydra.launcher.timeout_min = _YEAR_MINUTES
+def start_in_batches(hydra: DictConfig) -> None:
+    """submitit_local starts all the jobs that it is given at once, and each holds a model."""
+    if hydra.sweeper.max_batch_size is None:
+        with read_write(hydra):
+            hydra.sweeper.max_batch_size = min(_cores(), MAX_LOCAL_WORKERS)
 
 
-@contextmanager
-def working(launcher: str, options: Any, info: LaunchInfo, jobs: int, device: str) -> Iterator[str]:
-    """Waits for a place on the machine, and yields the device that this worker should use."""
-    if launcher not in (JOBLIB, LOCAL):
-        yield device
-        return
+def share_machine(hydra: Any, info: LaunchInfo, device: str) -> str:
+    """Sets up a worker of joblib or submitit_local, and returns the device that it should use."""
     if os.getpid() != info.process:
         _end_with(info.process)
-    # joblib limits its workers and their threads. submitit starts every job at once, so each
-    # waits here, before it has imported anything large.
-    cores = _cores()
-    places = jobs if launcher == JOBLIB else min(jobs, cores, MAX_LOCAL_WORKERS)
-    place = _place(Path(info.scratch), places)
-    if launcher == LOCAL:
-        os.environ.setdefault("OMP_NUM_THREADS", str(cores // places))
-        _show_gpus(info.visible_gpus, options.gpus_per_node)
-    with _time_limit(options.timeout_min if launcher == LOCAL else None):
-        import torch
+    if launcher_of(hydra) == JOBLIB:  # which limits its workers' threads itself
+        place = _place(Path(info.scratch))
+    else:
+        place = int(hydra.job.num) % info.at_once
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, _cores() // info.at_once)))
+        _show_gpus(info.visible_gpus, hydra.launcher.gpus_per_node)
+    import torch
 
-        # device_count also counts GPUs whose driver torch cannot use.
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        yield spread(device, place, gpus)
+    # device_count also counts GPUs whose driver torch cannot use.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return spread(device, place, gpus)
 
 
 def spread(device: str, place: int, gpus: int) -> str:
@@ -114,15 +107,12 @@ def _show_gpus(visible: str | None, asked: int | None) -> None:
 
 
 @cache
-def _place(folder: Path, places: int) -> int:
+def _place(folder: Path) -> int:
     """The first free place, kept so that the process's model stays on one GPU."""
-    while True:
-        for number in range(places):
-            with ExitStack() as attempt:
-                if attempt.enter_context(locked(folder / f"place-{number}.lock", wait=False)):
-                    _places.enter_context(attempt.pop_all())
-                    return number
-        time.sleep(0.2)
+    number = 0
+    while not _places.enter_context(locked(folder / f"place-{number}.lock", wait=False)):
+        number += 1
+    return number
 
 
 @cache
@@ -137,26 +127,6 @@ def _end_with(parent: int) -> None:
         os._exit(1)  # files are written atomically, so nothing finished is lost
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-@contextmanager
-def _time_limit(minutes: int | None) -> Iterator[None]:
-    if not minutes:
-        yield
-        return
-
-    def expired(*_: Any) -> None:
-        raise EffdimError(
-            f"The job ran for over hydra.launcher.timeout_min={minutes}. "
-            "Raise that, or repeat the command to go on from the cache."
-        )
-
-    signal.signal(signal.SIGALRM, expired)
-    signal.alarm(60 * minutes)
-    try:
-        yield
-    finally:
-        signal.alarm(0)
 
 
 @contextmanager
