@@ -11,6 +11,7 @@ from effdim.measuring.quantities import (
     dominance,
     halves,
     loss,
+    shares,
     spectrum,
     states,
     tokens,
@@ -30,6 +31,7 @@ QUANTITIES: dict[str, Quantity] = {
     "tokens": tokens.QUANTITY,
     "halves": halves.QUANTITY,
     "loss": loss.QUANTITY,
+    "shares": shares.QUANTITY,
     "states": states.QUANTITY,
     "components": components.QUANTITY,
 }

@@ -1,0 +1,424 @@
+"""The shares of the variance that lie between tokens, positions, windows and labels.
+
+The sum of squares within groups is that of all their rows, less each group's squared sum over its
+size. So a group needs only its sum, and only until its last window, which the ids foretell.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from effdim.corpus.window import Window
+from effdim.errors import EffdimError
+from effdim.geometry.arrays import Array, as_float64, as_numpy, like, precision
+from effdim.geometry.moments import Scatter
+from effdim.geometry.spectrum import column_scales
+from effdim.geometry.views import ROW_SCALINGS, View
+from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, Size
+from effdim.runs.contents import Column, Note, Outputs
+from effdim.runs.data import RunData
+from effdim.runs.display import Display, Line, Plot
+from effdim.runs.selection import lead_view, series
+from effdim.settings import Settings
+from effdim.storage.cache import Entry
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLUMNS = {
+    factor: Column(
+        f"share_{factor}",
+        f"Share of the variance between {factor}s",
+        f"The share of the variance that lies between {factor}s, corrected for their number.",
+    )
+    for factor in ("token", "position", "window", "label")
+}
+NOTABLE_CHANCE = 0.01  # a share that random labels would get
+HELD_BYTES = 2**28  # of the sums of open groups; the rest wait on disk
+_STACK_NUMBERS = 2**19  # a short window's layers are taken together, up to this size
+_LINE_STYLES: dict[str, Any] = {
+    "token": "solid",
+    "position": "dotted",
+    "window": "dashed",
+    "label": "dashdot",
+}
+
+
+class OpenSums:
+    """Arrays of one shape by key: in memory up to HELD_BYTES, and then in a temporary file."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, np.ndarray] = {}
+        self._offsets: dict[Hashable, int] = {}
+        self._free: list[int] = []
+        self._file: IO[bytes] | None = None
+        self._shape: tuple[int, ...] = ()
+
+    def put(self, key: Hashable, array: np.ndarray) -> None:
+        self._shape = array.shape
+        if (len(self._held) + 1) * array.nbytes <= HELD_BYTES:
+            self._held[key] = array.copy()  # a view would keep its whole window's sums alive
+            return
+        offset = self._free.pop() if self._free else len(self._offsets) * array.nbytes
+        self._offsets[key] = offset
+        try:
+            self._file = self._file or TemporaryFile()  # noqa: SIM115
+            self._file.seek(offset)
+            self._file.write(array.tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise EffdimError(
+                f"metrics.shares cannot keep its sums in {gettempdir()}: {error.strerror}.\n"
+                "Set TMPDIR to a larger disk, lower sample.pool, or measure fewer layers."
+            ) from None
+
+    def take(self, key: Hashable) -> np.ndarray:
+        if key in self._held:
+            return self._held.pop(key)
+        assert self._file is not None
+        self._free.append(self._offsets.pop(key))
+        self._file.seek(self._free[-1])
+        return np.fromfile(self._file, count=np.prod(self._shape)).reshape(self._shape)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+@dataclass(frozen=True)
+class Split:
+    """One window's rows by group. A group of one has no spread, and is left out."""
+
+    members: csr_array  # (groups, rows), those that lie wholly in this window first
+    sizes: np.ndarray  # of those first groups
+    carried: list[int]  # the other groups
+
+
+class Grouping:
+    """One factor's groups, and the sum of squares within them, by layer and column."""
+
+    def __init__(self, to_come: Counter[int], sums: OpenSums) -> None:
+        self.to_come = to_come  # each group's tokens in the windows not yet seen
+        self.sums = sums
+        self.open: dict[int, int] = {}  # rows so far
+        self.count = 0  # of groups
+        self.within: np.ndarray | float = 0.0
+
+    def split(self, groups: np.ndarray, chosen: np.ndarray) -> Split:
+        """`groups` has each of the window's tokens, and `chosen` says which of them are rows."""
+        self.to_come.subtract(Counter(groups.tolist()))
+        names, places, sizes = np.unique(groups[chosen], return_inverse=True, return_counts=True)
+        self.count += sum(name not in self.open for name in names.tolist())
+        is_carried = np.array([x in self.open or self.to_come[x] > 0 for x in names.tolist()], bool)
+        whole = np.flatnonzero(~is_carried & (sizes > 1))
+        members = csr_array(
+            (np.ones(len(places)), (places, np.arange(len(places)))), (len(names), len(places))
+        )
+        order = np.concatenate([whole, np.flatnonzero(is_carried)])
+        return Split(members[order], sizes[whole], names[is_carried].tolist())
+
+    def carry(self, split: Split, sums: np.ndarray) -> None:
+        """Adds a window's sums, (layers, groups, width), to those of its groups elsewhere."""
+        sizes = split.members.sum(1)[len(split.sizes) :]
+        for at, group in enumerate(split.carried):
+            total = sums[:, at]
+            if group in self.open:
+                total = total + self.sums.take((self, group))
+            size = self.open.pop(group, 0) + int(sizes[at])
+            if self.to_come[group] > 0:
+                self.open[group] = size
+                self.sums.put((self, group), total)
+            else:
+                self.within -= total**2 / size
+
+    def close(self) -> None:
+        """A group is still open if its last tokens were no rows, such as sinks."""
+        for group, size in self.open.items():
+            self.within -= self.sums.take((self, group)) ** 2 / size
+        self.open = {}
+
+
+class Variance:
+    """The sums of squares of one view's rows, in all and within each factor's groups."""
+
+    def __init__(self, view: View, setup: Setup, sums: OpenSums) -> None:
+        self.view = view
+        self.reduction = setup.reduction
+        self.stacks = setup.stacks
+        self.labels = _label_numbers(setup.windows)
+        to_come: dict[str, Counter[int]] = {}
+        for number, window in enumerate(setup.windows):
+            positions = np.flatnonzero(window.counted)
+            for factor, groups in self._groups(number, window.ids[positions], positions):
+                to_come.setdefault(factor, Counter()).update(groups.tolist())
+        # A factor with one group explains nothing.
+        self.groupings = {x: Grouping(left, sums) for x, left in to_come.items() if len(left) > 1}
+        self.count = 0
+        self.eps = 0.0
+        self.origin = np.empty(0)  # near the mean, so that squares about it lose no digits
+        self.sums: np.ndarray | float = 0.0
+        self.squares: np.ndarray | float = 0.0
+
+    def update(self, rows: Rows) -> None:
+        states = rows.in_view(self.view, self.reduction)
+        chosen = np.flatnonzero(self.view.keeps(rows.sinks))
+        if self.reduction != "all":
+            chosen = chosen[-1:] if self.reduction == "last" else chosen[:1]
+        splits = {
+            factor: self.groupings[factor].split(groups, chosen)
+            for factor, groups in self._groups(rows.window, rows.ids, rows.positions)
+            if factor in self.groupings
+        }
+        if not len(chosen):
+            return
+        layers, count, width = states.shape
+        if not self.count:
+            self.eps = precision(rows.states)
+            self.origin = np.empty((layers, 1, width))
+        carried = {x: np.empty((layers, len(splits[x].carried), width)) for x in splits}
+        size = max(self.stacks.size, _STACK_NUMBERS // (count * width))
+        stacks = replace(
+            self.stacks, size=size, threads=self.stacks.threads if size < layers else 1
+        )
+        found = stacks.gather(lambda stack: self._add_up(states, stack, splits, carried))
+        self.count += count
+        self.sums += found["sums"]
+        self.squares += found["squares"]
+        for factor, split in splits.items():
+            self.groupings[factor].within += found[factor]
+            self.groupings[factor].carry(split, carried[factor])
+
+    def shares(self, standardized: bool) -> dict[str, np.ndarray]:
+        found = {factor: np.full(self.stacks.layers, np.nan) for factor in COLUMNS}
+        if self.count < 2:
+            return found
+        total = np.asarray(self.squares - self.sums**2 / self.count).clip(0)
+        mean = self.origin[:, 0] + self.sums / self.count
+        # Each column as a sample of its own. One that varies only by round-off gets 0.
+        columns = Scatter(self.count, mean[..., None, None], total[..., None, None])
+        weights = column_scales(columns, self.eps)[..., 0, 0] ** 2
+        varies = weights.any(-1)
+        if not standardized:
+            weights = np.ones_like(weights)
+        for factor, grouping in self.groupings.items():
+            grouping.close()
+            if 1 < grouping.count < self.count:
+                within = (grouping.within * weights).sum(-1) / (self.count - grouping.count)
+                overall = (total * weights).sum(-1) / (self.count - 1)
+                found[factor][varies] = 1 - within[varies].clip(0) / overall[varies]
+        return found
+
+    def group_count(self, factor: str) -> int:
+        return self.groupings[factor].count if factor in self.groupings else 0
+
+    def _groups(
+        self, window: int, ids: np.ndarray, positions: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """For each factor that the rows have, the group of each token."""
+        if self.reduction != "mean":
+            yield "token", ids
+            yield "position", positions
+        yield "window", np.full(len(ids), window)
+        if self.labels:
+            yield "label", np.full(len(ids), self.labels[window])
+
+    def _add_up(
+        self, states: Array, stack: slice, splits: dict[str, Split], carried: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Some layers' part of a window. The sums of the groups that go on are put in `carried`."""
+        rows = as_float64(states[stack])
+        if self.view.scaling:
+            rows = ROW_SCALINGS[self.view.scaling](rows)
+        if not self.count:
+            self.origin[stack, 0] = as_numpy(rows.mean(-2))
+        rows = rows - like(rows, self.origin[stack])
+        squares = rows * rows
+        found = {"sums": as_numpy(rows.sum(-2)), "squares": as_numpy(squares.sum(-2))}
+        for factor, split in splits.items():
+            sums = _summed(split.members, rows)
+            whole = len(split.sizes)
+            in_groups = like(rows, split.members.sum(0)) @ squares
+            between = like(rows, 1 / split.sizes) @ sums[:, :whole] ** 2
+            found[factor] = as_numpy(in_groups - between)
+            carried[factor][stack] = as_numpy(sums[:, whole:])
+        return found
+
+
+class Shares:
+    def __init__(self, setup: Setup) -> None:
+        self.views = setup.views
+        self.sums = OpenSums()
+        unscaled = dict.fromkeys(map(_unstandardized, setup.views))
+        self.variances = {view: Variance(view, setup, self.sums) for view in unscaled}
+
+    def update(self, rows: Rows) -> None:
+        for variance in self.variances.values():
+            variance.update(rows)
+
+    def finish(self) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for view in self.views:
+            variance = self.variances[_unstandardized(view)]
+            shares = variance.shares(view.standardizes)
+            entry = {COLUMNS[factor].name: share for factor, share in shares.items()}
+            for factor in COLUMNS:
+                entry[f"{factor}s"] = np.array(variance.group_count(factor))
+            found[view.name] = entry | {"rows": np.array(variance.count)}
+        self.sums.close()
+        return found
+
+
+def _unstandardized(view: View) -> View:
+    """Standardizing only weighs the columns, which can wait for the end."""
+    return replace(view, scaling=None) if view.standardizes else view
+
+
+def _label_numbers(windows: list[Window]) -> list[int]:
+    """Empty unless every window has a label."""
+    numbers: dict[Hashable, int] = {}
+    found = [numbers.setdefault(window.label, len(numbers)) for window in windows]
+    return [] if None in numbers else found
+
+
+def _summed(members: csr_array, rows: Array) -> Array:
+    if isinstance(rows, np.ndarray):
+        return np.stack([members @ layer for layer in rows])
+    return like(rows, members.toarray()) @ rows  # a GPU's scattered sums come in no fixed order
+
+
+def outputs(measured: Measured) -> Outputs:
+    return Outputs(notes=[*_empty_shares(measured), *_chance_of_labels(measured)])
+
+
+def _empty_shares(measured: Measured) -> Iterator[Note]:
+    entries = [measurement["shares"] for measurement in measured.samples.values()]
+    by_remedy = defaultdict(list)
+    for factor, column in COLUMNS.items():
+        empty = [not 1 < entry[f"{factor}s"] < entry["rows"] for entry in entries]
+        if any(empty):
+            extent = "empty" if all(empty) else "empty in some samples"
+            by_remedy[extent, _remedy(factor, measured)].append(column.name)
+    for (extent, remedy), names in by_remedy.items():
+        verb = "are" if len(names) > 1 else "is"
+        yield Note("shares", f"{' and '.join(names)} {verb} {extent}: {remedy}")
+
+
+def _remedy(factor: str, measured: Measured) -> str:
+    sample = measured.settings.sample
+    if factor == "label" and any(window.label is None for window in measured.windows):
+        return "every record needs a label. Use dataset.label, with dataset.pack=false."
+    if factor == "label":
+        return (
+            "a sample needs two labels, and one of them twice. Raise sample.pool, or use "
+            "sample.draw=random if the records are sorted by label."
+        )
+    if sample.rows == "mean" and factor != "window":
+        return "a window's mean is no one token's row. Use sample.rows=all."
+    if sample.rows != "all" and factor != "token":
+        return f"sample.rows={sample.rows} leaves one row a window. Use sample.rows=all."
+    if factor == "token":
+        return "a sample needs two tokens, and one of them twice. Raise sample.pool."
+    if sample.pool == 1:
+        return "a sample is one window. Raise sample.pool."
+    return "a window needs two rows or more. Raise sample.length, or widen sample.positions."
+
+
+def _chance_of_labels(measured: Measured) -> Iterator[Note]:
+    """A window's rows are alike and have one label, which the correction does not know."""
+    view = lead_view(measured.settings.views)
+    entries = measured.real("shares", view)
+    if not all(1 < x["labels"] <= x["windows"] < x["rows"] for x in entries):
+        return
+    by_sample = [x["share_window"] * (x["labels"] - 1) / (x["windows"] - 1) for x in entries]
+    chance = np.nan_to_num(np.mean(by_sample, 0)).max()
+    if chance >= NOTABLE_CHANCE:
+        yield Note(
+            "shares",
+            "With every token as a row, share_label includes part of share_window: random labels "
+            f"would get up to {chance:.2f}. Use sample.rows=mean, or raise sample.pool.",
+            view,
+        )
+
+
+def memory(size: Size, settings: Settings) -> int:
+    if settings.sample.pool == 1:  # no group stays open
+        return 0
+    return min(HELD_BYTES, 8 * len(settings.views) * size.layers * size.rows * size.width)
+
+
+def known_shares(run: RunData, view: str) -> dict[str, pd.DataFrame]:
+    """The real text's profile, for each factor that has one."""
+    profiles = {factor: series(run, "real", view, x.name) for factor, x in COLUMNS.items()}
+    return {factor: rows for factor, rows in profiles.items() if rows["mean"].notna().any()}
+
+
+def figure(run: RunData) -> "Figure":
+    from effdim.figures.shares import shares_figure
+
+    return shares_figure(run, {view: known_shares(run, view) for view in run.settings.views})
+
+
+def plots(run: RunData) -> Iterator[Plot]:
+    depths = run.layers.depths.tolist()
+    for view in run.settings.views:
+        lines = [
+            Line(
+                f"between {factor}s",
+                depths,
+                rows["mean"].tolist(),
+                _LINE_STYLES[factor],
+                rows["low"].tolist(),
+                rows["high"].tolist(),
+                run.layers.names,
+            )
+            for factor, rows in known_shares(run, view).items()
+        ]
+        if lines:
+            title = "Shares of the variance"
+            yield Plot(title, "Relative depth", "Share", lines, view=view, file="shares")
+
+
+def sentences(run: RunData) -> Iterator[str]:
+    view = lead_view(run.settings.views)
+    parts = []
+    for factor, rows in known_shares(run, view).items():
+        means = rows.set_index("layer_name")["mean"].dropna()
+        ends = dict.fromkeys([means.index[0], means.idxmax(), means.index[-1]])
+        sizes = [f"{round(means[name], 2) + 0:.2f} ({name})" for name in ends]  # + 0: no "-0.00"
+        parts.append(f"between {factor}s {', '.join(sizes)}")
+    if parts:
+        yield f"Shares of the variance in the view {view}: {'; '.join(parts)}."
+
+
+def methods(run: RunData) -> Iterator[str]:
+    yield (
+        "The share of the variance between tokens, positions, windows or labels is "
+        "1 − (SS_within / (n − g)) / (SS_total / (n − 1)), for a sample's n rows in g groups, "
+        "taking each factor alone."
+    )
+
+
+QUANTITY = Quantity(
+    Shares,
+    switch="metrics.shares",
+    reads=("dataset.label",),
+    memory=memory,
+    by_layer=tuple(column.name for column in COLUMNS.values()),
+    columns=tuple(COLUMNS.values()),
+    outputs=outputs,
+    display=Display(
+        title="What the variance is made of",
+        reading="The share that lies between tokens, positions, windows or labels, corrected for "
+        "their number, so that chance is near 0. Each is taken alone: they need not add up to 1.",
+        plots=plots,
+        figures={"shares": figure},
+        sentences=sentences,
+        methods=methods,
+    ),
+)
