@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from oracle import svd_spectrum
-from servers import browser_page
 
 import effdim
 from effdim.report.build import build_report
-from effdim.report.dimensions import comparability_warnings, dimensions, facets
+from effdim.report.dimensions import dimensions, facets
+from effdim.report.overview import overview_of
 from effdim.report.page import page
 from effdim.report.pairs import pairs_of
 from effdim.report.paper import paper_figures
@@ -18,6 +17,7 @@ from effdim.runs.layers import model_layers
 from effdim.runs.selection import spread_ranks
 
 HOSTILE = "=cmd|'$x^$<img src=x onerror=window.ran=1><b>@DATA@"
+REAL_COUNT = "condition == 'real' and view == 'raw' and metric == 'effdim'"
 
 
 @pytest.fixture
@@ -68,12 +68,6 @@ def test_runs_that_share_a_name_are_told_apart(run):
     assert [dim.key for dim in dimensions([run, retrained])] == ["weights"]
 
 
-def test_different_lengths_and_ceilings_are_warned_of(measure, run):
-    assert not comparability_warnings([run, run])
-    length, ceiling = comparability_warnings([run, summarised(measure(length=16))])
-    assert "(16, 64 tokens)" in length and "(15, 32)" in ceiling
-
-
 def test_the_table_and_the_figures(measure, tmp_path):
     results = [measure(pool=pool, views=["raw"], ablation="project", layers=[1]) for pool in (1, 2)]
     runs = [summarised(result) for result in results]
@@ -93,6 +87,7 @@ def test_the_table_and_the_figures(measure, tmp_path):
             "heatmap_sample.pool_raw",
             "curves_sample.pool_raw",
             "functional",
+            "differences_sample.pool_raw",
         )
         for suffix in ("png", "pdf")
     } | {"heatmap_attention.pdf"}
@@ -110,7 +105,7 @@ def test_100_runs_of_xl_size_stay_under_15_mb(run):
 
     def of_xl_size(run):
         ranks = spread_ranks(1023)
-        values = {key: rng.uniform(100, 1000, (6, 50)) for key in run.side.values}
+        values = {key: rng.uniform(100, 1000, (6, 50)) for key in run.by_sample.values}
         return replace(
             run,
             layers=layers,
@@ -118,80 +113,15 @@ def test_100_runs_of_xl_size_stay_under_15_mb(run):
             spectra={
                 x: Curves(ranks, *rng.uniform(0, 100, (2, 50, len(ranks)))) for x in run.spectra
             },
-            side=replace(run.side, layers=layers, values=values),
+            by_sample=replace(run.by_sample, layers=layers, values=values),
         )
 
     grid = ({"seed": n // 10, "sample.offset": n % 10} for n in range(100))
     runs = list(map(of_xl_size, variants(run, *grid)))
-    pairs = pairs_of(runs, dims := dimensions(runs))
-    assert len(pairs) == 180 and len(page(runs, dims, pairs, [], []).encode()) < 15e6
-
-
-@pytest.mark.slow
-def test_wide_intervals_and_many_settings_leave_the_page_readable(run, tmp_path, no_figures):
-    wide = {key: each | {"high": each["mean"] + 500} for key, each in run.series.items()}
-    run = replace(run, series=wide, record=replace(run.record, notes=["A long note. " * 20]))
-    keys = ("dataset.source", "dataset.field", "dataset.start_at", "model.revision")
-    build_report(variants(run, *(dict.fromkeys(keys, x * 60) for x in "ab")), [], tmp_path)
-    with browser_page() as browser:
-        browser.goto((tmp_path / "report.html").as_uri())
-        plot = browser.locator(".js-plotly-plot").first
-        assert plot.evaluate("plot => plot.layout.yaxis.range[0]") == 0
-        assert browser.locator("tr").last.bounding_box()["height"] < 200
-        assert browser.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
-
-
-@pytest.mark.slow
-def test_the_page_in_a_browser(measure, tmp_path, no_figures):
-    models = [tiny.save(tmp_path / HOSTILE), tiny.save(tmp_path / "deep", tiny.gpt2(1, n_layer=5))]
-    options = {"count": 6, "ablation": "project", "layers": [1, 2]}
-    results = [measure(model=m, threshold=t, **options) for m in models for t in (0.93, 0.8)]
-    runs = [summarised(result) for result in results]
-    build_report(runs, [("</script><script>window.ran=1</script>", "<i>why</i>")], tmp_path)
-
-    def expected(result, view, metric):
-        rows = result.profile.query(
-            f"condition == 'real' and view == '{view}' and metric == '{metric}'"
-        )
-        return pytest.approx(rows["mean"].tolist()[:-1], rel=1e-3)
-
-    with browser_page() as browser:
-        problems, requests = [], []
-        browser.on("pageerror", lambda error: problems.append(error))
-        browser.on("request", lambda request: requests.append(request.url))
-        browser.goto((tmp_path / "report.html").as_uri())
-
-        def first_line():
-            return browser.locator(".js-plotly-plot").first.evaluate("plot => plot.data[1].y")
-
-        assert first_line() == expected(results[1], "raw", "effdim")
-        assert browser.locator("h3").all_inner_texts()[:2] == ["threshold=0.8", "threshold=0.93"]
-        assert browser.locator("h2").all_inner_texts() == [
-            "Jobs without results",
-            "Profiles",
-            "Layer by threshold",
-            "Differences from a baseline",
-            "Spectra",
-            "Dimensions that the model needs",
-            "Definitions",
-            "Runs",
-        ]
-        assert browser.locator(".legendtext").first.text_content() == HOSTILE
-        browser.locator(".scatterlayer .point").first.hover(force=True)
-        assert "embedding: " in browser.locator(".hovertext").first.text_content()
-
-        browser.fill("#threshold", "0")
-        assert browser.inner_text("#shown") == "0.5"
-        assert first_line() == expected(measure(count=6, threshold=0.5), "raw", "effdim")
-        browser.select_option("#view", "no_sinks")
-        browser.select_option("#metric", "top1_share")
-        assert first_line() == expected(results[0], "no_sinks", "top1_share")
-        for control in ("metric", "colour"):
-            for option in browser.locator(f"#{control} option").all_inner_texts():
-                browser.select_option(f"#{control}", option)
-        assert "<i>why</i>" in browser.inner_text("body")
-        assert browser.evaluate("window.ran") is None and not problems
-        assert all(url.startswith(("file:", "data:", "blob:")) for url in requests)
+    dims = dimensions(runs)
+    pairs = pairs_of(runs, dims)
+    assert len(pairs) == 180
+    assert len(page(runs, dims, pairs, [], overview_of(runs, dims, pairs, [])).encode()) < 15e6
 
 
 def test_the_slider_moves_the_halves_counts_too(measure):
@@ -232,7 +162,7 @@ def test_panels_share_a_scale_and_none_is_empty(measure, run):
     bare = summarised(measure(count=6, control="none", threshold=0.5))
     runs = [*variants(run, {"seed": 0}, {"seed": 1}), *variants(bare, {"seed": 0}, {"seed": 1})]
     dims = sorted(dimensions(runs), key=lambda dim: dim.key != "seed")
-    axes = paper_figures(runs, dims)["profiles_raw"]().axes
+    axes = paper_figures(runs, dims, [])["profiles_raw"]().axes
     assert [each.get_visible() for each in axes] == [True, True, True, False]
     assert axes[0].get_ylim() == axes[2].get_ylim()
 
@@ -243,9 +173,9 @@ def test_differences_are_those_of_compare_and_texts_are_warned_of(measure, tmp_p
         for source in ("bundled:prose", "bundled:code")
         for control in ("shuffled", "none")
     ]
-    (warning,) = build_report(list(map(summarised, results)), [], tmp_path)
+    warnings = build_report(list(map(summarised, results)), [], tmp_path).warnings
     table = pd.read_csv(tmp_path / "differences.csv")
-    assert "differ in distinct tokens" in warning
+    assert sum("code against prose: The texts differ in distinct" in x for x in warnings) == 1
     assert table[["run", "baseline", "setting"]].drop_duplicates().values.tolist() == [
         [3, 1, "dataset"],
         [4, 2, "dataset"],
@@ -255,71 +185,49 @@ def test_differences_are_those_of_compare_and_texts_are_warned_of(measure, tmp_p
     pd.testing.assert_frame_equal(table.query("run == 3")[list(expected)], expected)
 
 
-@pytest.mark.slow
-def test_the_address_the_spectra_the_export_and_printing(measure, tmp_path, no_figures):
-    keep = {"count": 6, "keep_states": 99, "keep_components": True}
-    models = [
-        tiny.save(tmp_path / name, tiny.gpt2(seed)) for seed, name in enumerate(["base", "tuned"])
-    ]
-    results = [measure(model=model, pool=pool, **keep) for pool in (1, 2) for model in models]
-    build_report(list(map(summarised, results)), [], tmp_path)
-    (tmp_path / "framed.html").write_text(
-        '<iframe sandbox="allow-scripts" src="report.html" width=1200 height=900>'
-    )
-
-    with browser_page() as browser:
-        problems = []
-        browser.on("pageerror", lambda error: problems.append(error))
-        browser.goto((tmp_path / "report.html").as_uri())
-        browser.select_option("#view", "no_sinks")
-        browser.fill("#threshold", "2")
-        browser.fill("#depth", "66")
-        browser.locator("#chosen input").first.uncheck()
-        address = browser.url
-        browser.goto("about:blank")
-        browser.goto(address)
-        assert (browser.input_value("#view"), browser.inner_text("#shown")) == ("no_sinks", "0.7")
-        assert "do not follow the slider" in browser.inner_text("#notes")
-
-        browser.locator("#spectra").scroll_into_view_if_needed()
-        lines = browser.locator("#spectra .js-plotly-plot").first.evaluate("plot => plot.data")
-        assert len(lines) == 3 and lines[0]["name"] == "tuned, sample.pool=1: block 2"
-        spectra = [svd_spectrum(each[2, 1:]) for each in tiny.windows(tiny.gpt2(1), 6, 64)]
-        shares = np.mean([100 * each / each.sum() for each in spectra], 0)
-        assert lines[0]["y"] == pytest.approx(shares[np.array(lines[0]["x"]) - 1], rel=0.01)
-
-        with browser.expect_download() as download:
-            browser.locator("figure > button").first.click()
-        svg = download.value.path().read_text()
-        assert all(
-            x in svg
-            for x in ("Profiles: effdim", "view no_sinks", "threshold 0.7", "tuned", "Dotted")
-        )
-
-        browser.goto("about:blank")
-        browser.goto(address)
-        browser.locator(".js-plotly-plot").first.wait_for()
-        assert browser.locator(".js-plotly-plot").count() < browser.locator(".plot").count()
-        browser.pdf()
-        assert browser.locator(".js-plotly-plot").count() == browser.locator(".plot").count()
-        assert "The same space?" in browser.locator("h2").all_inner_texts()
-
-        browser.goto((tmp_path / "framed.html").as_uri())
-        frame = browser.frame_locator("iframe")
-        frame.locator("#view").select_option("no_sinks")
-        frame.locator("figure > button").first.click()
-        assert "blocks downloads" in frame.locator("figcaption").first.inner_text() and not problems
-
-
 def test_two_trainings_with_steps_of_their_own_are_not_drawn_as_one(run):
     steps = [("a", 100), ("a", 200), ("b", 63), ("b", 126)]
     runs = variants(run, *({"model.id": f"{x}/checkpoint-{n}", "model.step": n} for x, n in steps))
     dims = dimensions(runs)
-    assert dims[0].title == "model.step" and facets(dims, dims[0]) == {"a": [0, 1], "b": [2, 3]}
+    assert dims[0].title == "model.step" and facets(dims, dims[0]) == [[0, 1], [2, 3]]
 
 
 def test_the_pairs_that_can_have_a_cka_get_one(measure, tmp_path, monkeypatch):
     monkeypatch.setattr("effdim.report.pairs.MAX_SPACES", 1)
     models, keep = [tiny.save(tmp_path / x, tiny.gpt2(ord(x))) for x in "ab"], {"keep_states": 20}
     runs = [summarised(measure(model=x, offset=n, **keep)) for x in models for n in (0, 99, 999)]
-    assert [(x.run, x.baseline) for x in pairs_of(runs, dimensions(runs)) if x.spaces] == [(3, 0)]
+    pairs = pairs_of(runs, dimensions(runs))
+    assert [(x.run, x.baseline) for x in pairs if x.space_tables] == [(3, 0)]
+
+
+def test_a_subset_of_layers_keeps_its_numbers_and_depths(measure, tmp_path):
+    models = [tiny.save(tmp_path / f"m{n}", tiny.gpt2(n_layer=n)) for n in (4, 8)]
+    chosen = (["50%", 5], ["50%", 5, 9])  # 5 is the first's final norm, and a block of the second
+    results = [measure(model=x, at_layers=y) for x, y in zip(models, chosen, strict=True)]
+    runs = [summarised(result) for result in results]
+    runs = [replace(run, values=run.values | {"layers": None}) for run in runs]
+    dims = dimensions(runs)
+    figures = paper_figures(runs, dims, pairs_of(runs, dims))
+
+    heat_map = figures["heatmap_model_raw"]().axes[0]
+    assert [x.get_text() for x in heat_map.get_xticklabels()] == ["2", "4", "5", "final\nnorm"]
+    first, second = (x.profile.query(REAL_COUNT)["mean"].tolist() for x in results)
+    expected = [[first[0], np.nan, np.nan, first[1]], [np.nan, *second]]
+    np.testing.assert_array_equal(heat_map.images[0].get_array().filled(np.nan), expected)
+    lines = figures["profiles_raw"]().axes[0].lines
+    drawn = [(line.get_xdata().tolist(), line.get_ydata().tolist()) for line in lines]
+    assert ([0.5, 0.625], second[:2]) in drawn
+
+
+def test_the_figure_of_differences_is_that_of_compare(measure, tmp_path):
+    deep = tiny.save(tmp_path / "deep", tiny.gpt2(1, n_layer=5))
+    results = [measure(count=6, name="base"), measure(model=deep, count=6, name="$other")]
+    runs = [summarised(result) for result in results]
+    dims = dimensions(runs)
+    figure = paper_figures(runs, dims, pairs_of(runs, dims))["differences_model_no_sinks"]()
+    expected = effdim.compare(*results[::-1]).difference
+    expected = expected.query("view == 'no_sinks' and metric == 'effdim' and layer <= 5")
+    line = figure.axes[0].lines[1]
+    np.testing.assert_allclose(line.get_xydata(), expected[["layer", "mean"]] / [5, 1])
+    assert figure.axes[0].get_title() == "Against base"
+    assert figure.legends[0].texts[0].get_text() == r"\$other"

@@ -86,19 +86,3 @@ def difference_table(a: RunValues, b: RunValues, found: Differences) -> pd.DataF
         for (view, metric), summary in found.items()
     ]
     return stacked(parts, len(in_a))
-
-
-# Until report/ has moved to the new names.
-from effdim.comparing.matching import matched_layers as matched_layers  # noqa: E402
-from effdim.comparing.matching import values_of  # noqa: E402
-
-Side = RunValues
-side_of = values_of
-UNEQUAL_VOCABULARY = 0.05
-
-
-def cautions(a: RunValues, b: RunValues) -> list[str]:
-    from importlib import import_module
-
-    found = import_module("effdim.comparing.cautions").cautions(a, b)
-    return [note.text for note in found if note.is_warning]

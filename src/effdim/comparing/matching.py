@@ -31,10 +31,6 @@ class RunValues:
             return None
         return values[:, 0]
 
-    @property
-    def covariate(self) -> np.ndarray | None:
-        return self.per_sample(self.record.settings.views[0], "distinct_tokens")
-
 
 class HasLayers(Protocol):
     @property

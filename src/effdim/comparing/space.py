@@ -19,7 +19,6 @@ from effdim.geometry.dimension import count_components
 from effdim.geometry.similarity import cka, overlaps
 from effdim.geometry.spectrum import EPS32, scaled
 from effdim.geometry.views import VIEWS
-from effdim.messages import Warn
 from effdim.messages.wording import counted, layer_list
 from effdim.runs import kept
 from effdim.runs.contents import Note, warning
@@ -61,15 +60,6 @@ def rows_match(a: RunData, b: RunData) -> bool:
     if are_tokens == {False} and same_records(a.record, b.record):
         return True
     return len(are_tokens) == 1 and same_tokens(a.record, b.record)
-
-
-# Until report/ has moved to compare_spaces.
-def similarity_table(a: RunData, b: RunData, views: list[str], warn: Warn) -> pd.DataFrame | None:
-    spaces = compare_spaces(a, b)
-    for note in spaces.remarks:
-        if note.is_warning:
-            warn(note.text)
-    return spaces.similarity
 
 
 def overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | None:

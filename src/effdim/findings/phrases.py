@@ -42,6 +42,13 @@ def counting(threshold: float, view: str, metric: str) -> str:
     return ", ".join(parts)
 
 
+def view_name(view: str) -> str:
+    """For a heading: "without sink tokens, with unit rows"."""
+    words = "without sink tokens" if VIEWS[view].masks_sinks else "all tokens"
+    scaling = VIEWS[view].scaling
+    return f"{words}, {_SCALINGS.get(scaling, scaling)}" if scaling else words
+
+
 def number(value: float, signed: bool = False) -> str:
     if pd.isna(value):
         return ""

@@ -1,6 +1,7 @@
 """What a stored run found, in a few plain sentences."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -33,6 +34,13 @@ _CONTROLS = {
 }
 
 
+@dataclass(frozen=True)
+class CountFindings:
+    peak: str
+    sinks: list[str]
+    gap: list[str]
+
+
 def summary(run: RunData) -> str:
     """What was measured, and then a sentence a line."""
     return "\n".join([f"{heading(run.record)}.", *sentences(run)])
@@ -43,16 +51,23 @@ def sentences(run: RunData) -> list[str]:
 
 
 def count_sentences(run: RunData) -> list[str]:
+    """Each after the notes that undermine it."""
+    doubts = [note.text for note in undermining(run)]
+    weak = [note.text for note in run.remarks if note.kind == "control"]
+    found = count_findings(run)
+    return [*doubts, found.peak, *found.sinks, *weak, *found.gap]
+
+
+def count_findings(run: RunData) -> CountFindings:
     """Where the count peaks, what sinks do to it, and how the control differs."""
     view = lead_view(run.settings.views)
     metric = lead_count(run.metrics)
-    doubts = [note.text for note in undermining(run)]
-    return [
-        *doubts,
-        _peak(run, view, metric, is_doubtful=bool(doubts)),
-        *_sinks(run, view, metric),
-        *_gap(run, view, metric, is_doubtful=bool(doubts)),
-    ]
+    is_doubtful = bool(undermining(run))
+    return CountFindings(
+        peak=_peak(run, view, metric, is_doubtful),
+        sinks=list(_sinks(run, view, metric)),
+        gap=list(_gap(run, view, metric, is_doubtful)),
+    )
 
 
 def own_sentences(run: RunData) -> list[str]:
@@ -133,15 +148,14 @@ def _gap(run: RunData, view: str, metric: str, is_doubtful: bool) -> Iterator[st
     control = run.settings.control
     if control.kind == "none":
         return
-    weak = [note.text for note in run.remarks if note.kind == "control"]
-    yield from weak
+    is_weak = any(note.kind == "control" for note in run.remarks)
     real = "the trained model" if control.kind == "untrained" else "real text"
     if run.record.model.type == "states":
         real = "the real condition"
     other = _CONTROLS.get(control.kind, f"text in shuffled blocks of {control.block_size}")
     gaps = series(run, "gap", view, metric)
     first, *rest = difference_sentences(gaps, Sides(real, other, run.layers))
-    if weak or is_doubtful:
+    if is_weak or is_doubtful:
         yield f"As measured, {first[0].lower()}{first[1:]}"
     else:
         yield f"{first[0].upper()}{first[1:]}"

@@ -50,13 +50,16 @@ def _report(options: argparse.Namespace) -> int:
         if not jobs:
             raise EffdimError("No run matches. Check --experiment and --filter.")
         runs, failures = read_runs(jobs, progress)
-        warnings = build_report(runs, failures, output.expanduser(), progress)
-    for warning in warnings:
-        say(warning, "warning")
+        overview = build_report(runs, failures, output.expanduser(), progress)
     if not runs:
         raise EffdimError(
             f"No run can be compared. See {output / 'report.html'}\n{': '.join(failures[0])}"
         )
+    for note in overview.notes:
+        say(note, "note")
+    for warning in overview.warnings:
+        say(warning, "warning")
+    say("\n".join(overview.lines))
     left_out = f" ({len(failures)} more failed or could not be read)" if failures else ""
     say(f"Compared {counted(len(runs), 'run')}{left_out}: {output / 'report.html'}")
     return 0

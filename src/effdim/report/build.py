@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from effdim.figures.saving import save_figure
 from effdim.messages import Progress, no_progress
-from effdim.report.dimensions import comparability_warnings, dimensions, varying
-from effdim.report.page import TITLE, page
+from effdim.report.dimensions import dimensions, varying
+from effdim.report.overview import Overview, overview_of
+from effdim.report.page import page
 from effdim.report.pairs import keyed, pair_tables, pairs_of
 from effdim.report.paper import paper_figures
 from effdim.report.runs import Failure, Run
@@ -18,46 +20,49 @@ from effdim.storage.atomic import write_text
 from effdim.storage.ownership import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
 
-MAX_FIGURES = 8
+MAX_FIGURES = 10
+# What is in the head of our page, today and in earlier releases.
+_MARKS = (b'<meta name="generator" content="effdim report">', b"<title>effdim report</title>")
 _ALWAYS = ("model", "dataset", "control", "threshold")
 
 
 def build_report(
     runs: list[Run], failures: list[Failure], folder: Path, progress: Progress = no_progress
-) -> list[str]:
+) -> Overview:
     """Writes report.html, the tables and figures/, and returns what the user should be told."""
     dims = dimensions(runs)
-    warnings = comparability_warnings(runs)
     pairs = pairs_of(runs, dims, progress)
+    overview = overview_of(runs, dims, pairs, failures)
     tables = {"results.csv": results_table(runs)} | pair_tables(runs, pairs)
-    figures = paper_figures(runs, dims)
+    figures = paper_figures(runs, dims, pairs)
     files = {
-        name: [f"figures/{name}.{x}" for x in ("png", "pdf")]
-        for name in list(figures)[:MAX_FIGURES]
+        name: [f"figures/{name}.png", f"figures/{name}.pdf"] for name in list(figures)[:MAX_FIGURES]
     }
     wanted = [file for both in files.values() for file in both]
     owned = OwnedFiles(folder, "report", _implied_files(folder, [*tables, *wanted]))
     with owned.replacing([*tables, "report.html"], wanted) as (draft, free):
         for name, table in tables.items():
             write_csv(draft / name, table)
-        write_text(draft / "report.html", page(runs, dims, pairs, failures, warnings))
+        write_text(draft / "report.html", page(runs, dims, pairs, failures, overview))
         for done, (name, both) in enumerate(files.items()):
             progress("figures", done, len(files))
             figure = figures[name]()
             for file in set(both).intersection(free):
                 save_figure(figure, draft / file)
-    if len(figures) > MAX_FIGURES:
-        warnings.append(
-            f"figures/ holds the first {MAX_FIGURES} of {len(figures)} figures. The page has every "
-            "plot, and exports it as SVG."
-        )
-    return warnings
+    if len(figures) <= MAX_FIGURES:
+        return overview
+    note = (
+        f"figures/ holds the first {MAX_FIGURES} of {len(figures)} figures. The page has every "
+        "plot, and exports it as SVG."
+    )
+    return replace(overview, notes=[note])
 
 
 def results_table(runs: list[Run]) -> pd.DataFrame:
     if not runs:
         return pd.DataFrame(columns=["run", *_ALWAYS, *PROFILE.names])
     swept = varying(runs)
+    is_any_named = any(run.record.settings.name for run in runs)
     parts = []
     for number, run in enumerate(runs):
         keys = {"run": number + 1} | {key: run.values[key] for key in _ALWAYS}
@@ -65,11 +70,15 @@ def results_table(runs: list[Run]) -> pd.DataFrame:
             is_number = type(run.values.get(key)) in (int, float)
             keys[key] = run.values[key] if is_number else labels[number]
         parts.append((keys, run.profile))
-    return keyed(parts)
+    table = keyed(parts)
+    if is_any_named:
+        table["name"] = [runs[number - 1].record.settings.name for number in table["run"]]
+    return table
 
 
 def _implied_files(folder: Path, wanted: list[str]) -> Iterator[str]:
     """Format 1 kept no list, and a copy may lose it. What we write beside our page is ours."""
     with suppress(OSError), (folder / "report.html").open("rb") as file:
-        if f"<title>{TITLE}</title>".encode() in file.read(1000):
+        start = file.read(1000)
+        if any(mark in start for mark in _MARKS):
             yield from ("report.html", *wanted)

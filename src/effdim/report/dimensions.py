@@ -1,23 +1,21 @@
-"""What differs between runs, in what order, and whether their numbers can be compared."""
+"""What differs between runs, in what order, and what to call it."""
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
-import numpy as np
-
-from effdim.comparing.difference import UNEQUAL_VOCABULARY
 from effdim.figures.colours import colours
-from effdim.models.settings import CHECKPOINT, model_name
+from effdim.models.settings import model_name, without_step
 from effdim.report.runs import Run
 from effdim.runs.labels import NAMED_BY, varying_settings
 
-CURVES = ("model.step", "sample.pool", "sample.length")  # numbers that deserve an axis
+STEP = "model.step"
+CURVES = (STEP, "sample.pool", "sample.length")  # numbers that deserve an axis
 # Where settings vary together, the first of these names them.
-_FIRST = ("model.step", "model", "dataset", "control", "sample.length", "sample.pool")
+_FIRST = ("training", STEP, "model", "dataset", "control", "sample.length", "sample.pool")
 _IMPLIED_BY = {
     "model.id": "model",
     "dataset.source": "dataset",
@@ -31,9 +29,41 @@ _NO_SERIES = (
     "weights",
     "tokens",
     "metric code",
+    "training",
     "dataset",
+    "dataset.only",
     "model.dtype",
+    "model.quantization",
 )
+# A setting in words, where the end of its key would not do.
+_NOUNS = {
+    "dataset": "text",
+    "dataset.only": "label",
+    "dataset.label": "label column",
+    "dataset.start_at": "first words",
+    "model.id": "model's path",
+    "model.dtype": "precision",
+    "model.quantization": "quantisation",
+    STEP: "training step",
+    "sample.count": "sample count",
+    "sample.length": "window length",
+    "sample.pool": "pool size",
+}
+# One of its values in a sentence, where the noun and the value would not do.
+_PHRASES = {
+    "model": "{}",
+    "dataset": "{}",
+    "dataset.only": "text labelled {}",
+    STEP: "step {}",
+    "sample.positions": "text at positions {}",
+}
+_UNSET = {
+    "dataset.only": "text of any label",
+    "model.quantization": "no quantisation",
+    STEP: "no step",
+    "sample.positions": "text at all positions",
+    "layers": "every layer",
+}
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmb](?![a-z]))?", re.IGNORECASE)
 
@@ -46,7 +76,8 @@ class Dimension:
     labels: list[str]  # one a run
     levels: list[str]  # the distinct labels, in order
     ordered: list[str]  # those of them that form a numeric series, or none
-    followers: dict[str, list[str]] = field(default_factory=dict)  # settings that go with it
+    followers: dict[str, list[str]]  # settings that go with it
+    names: list[str | None]  # those that the user gave the runs
 
     @cached_property
     def colours(self) -> dict[str, str]:
@@ -63,11 +94,73 @@ class Dimension:
     def title(self) -> str:
         return " and ".join([self.key, *self.followers])
 
+    @property
+    def noun(self) -> str:
+        return _noun(self.key)
+
     def caption(self, run: int) -> str:
+        """The run's level, as its settings are typed."""
         settings = {self.key: self.labels} | self.followers
         return ", ".join(
-            x[run] if key in NAMED_BY else f"{key}={x[run]}" for key, x in settings.items()
+            labels[run] if key in NAMED_BY else f"{key}={labels[run]}"
+            for key, labels in settings.items()
         )
+
+    def phrase(self, run: int) -> str:
+        """The run's level in words."""
+        if self.labels[run] in self.level_names:
+            return self.level_names[self.labels[run]]
+        words = phrase(self.key, self.labels[run])
+        others = ", ".join(phrase(key, labels[run]) for key, labels in self.followers.items())
+        return f"{words} ({others})" if others else words
+
+    def line_name(self, run: int) -> str:
+        """What to call the run beside those that differ from it in this alone."""
+        name = self.names[run]
+        return name if name in self._telling_names else self.phrase(run)
+
+    def short_label(self, run: int) -> str:
+        """For a place that already says what the setting is."""
+        label = self.labels[run]
+        return self.level_names.get(label, _value_words(self.key, label))
+
+    @cached_property
+    def level_names(self) -> dict[str, str]:
+        """A name stands for a level if all the level's runs have it, and no others."""
+        found = defaultdict(set)
+        for label, name in zip(self.labels, self.names, strict=True):
+            found[label].add(name)
+        return {
+            label: name
+            for label, (name, *others) in found.items()
+            if not others and name in self._telling_names
+        }
+
+    @cached_property
+    def _telling_names(self) -> set[str]:
+        levels = Counter(name for name, _ in set(zip(self.names, self.labels, strict=True)))
+        return {name for name, count in levels.items() if name is not None and count == 1}
+
+
+def phrase(key: str, label: str) -> str:
+    """A setting and its value, in words."""
+    if label == "null":
+        return _UNSET.get(key, f"no {_noun(key)} given")
+    value = _value_words(key, label)
+    return _PHRASES[key].format(value) if key in _PHRASES else f"{_noun(key)} {value}"
+
+
+def _noun(key: str) -> str:
+    return _NOUNS.get(key, key.split(".")[-1].replace("_", " "))
+
+
+def _value_words(key: str, label: str) -> str:
+    if label == "null":
+        return "all" if key in ("dataset.only", "sample.positions", "layers") else "none"
+    if key == "sample.positions":
+        start, stop = map(int, _NUMBER.findall(label))
+        return f"{start}–{stop - 1}"
+    return label
 
 
 def varying(runs: list[Run]) -> dict[str, list[str]]:
@@ -76,45 +169,96 @@ def varying(runs: list[Run]) -> dict[str, list[str]]:
 
 def dimensions(runs: list[Run]) -> list[Dimension]:
     """What tells every run apart, the one to colour by first."""
-    settings = [_without_the_step(run.values) for run in runs]
+    if not runs:
+        return []
+    settings = [without_the_step(run.values) for run in runs]
     table = varying_settings(settings)
-    trainings = {each["model.id"] for each in settings if each["model.step"] is not None}
+    trained = {each["model.id"] for each in settings if each[STEP] is not None}
     # The threshold comes last: the page's slider replaces it, and the rest must still suffice.
     thresholds = table.pop("threshold", None)
     kept: dict[str, list[str]] = {}
     followers: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for key in sorted(table, key=lambda key: _FIRST.index(key) if key in _FIRST else len(_FIRST)):
-        leader = next((each for each in kept if _decide([kept[each]], table[key])), None)
-        if leader is None or ((key, leader) == ("model", "model.step") and len(trainings) > 1):
+        leader = next((each for each in kept if decide([kept[each]], table[key])), None)
+        # Two models whose checkpoints share no step are still two curves.
+        if leader is None or ((key, leader) == ("model", STEP) and len(trained) > 1):
             kept[key] = table[key]
         elif _IMPLIED_BY.get(key) not in table:
             followers[leader][key] = table[key]
     for key, labels in _beyond_settings(runs).items():
-        if not _decide(list(kept.values()), labels):
+        if not decide(list(kept.values()), labels):
             kept[key] = labels
     if thresholds:
         kept["threshold"] = thresholds
-    seen: Counter[tuple[str, ...]] = Counter()
-    repeats = []
-    for cell in zip([""] * len(runs), *kept.values(), strict=True):
-        seen[cell] += 1
-        repeats.append(str(seen[cell]))
-    if len(seen) < len(runs):
+    repeats = _repeats(len(runs), kept.values())
+    if len(set(repeats)) > 1:
         kept["repeat"] = repeats
-    if not kept and runs:
+    if not kept:
         kept["model"] = [runs[0].values["model"]]
-    found = [_dimension(key, labels, followers[key]) for key, labels in kept.items()]
+
+    names = [run.record.settings.name for run in runs]
+    found = []
+    for key, labels in kept.items():
+        series = _series(key, labels)
+        levels = list(dict.fromkeys([*series, *labels]))
+        found.append(Dimension(key, labels, levels, series, followers[key], names))
     return sorted(found, key=lambda each: (each.key == "threshold", -len(each.levels)))
 
 
-def _without_the_step(values: dict[str, Any]) -> dict[str, Any]:
+def without_the_step(values: dict[str, Any]) -> dict[str, Any]:
     """The checkpoints of one training are one model, at several steps."""
-    step, path = values["model.step"], PurePath(values["model.id"])
-    if step is not None and CHECKPOINT.fullmatch(path.name):
-        return values | {"model": model_name(str(path.parent)), "model.id": str(path.parent)}
-    if step is not None and str(step) in (values["model.revision"] or ""):
+    if values[STEP] is None:
+        return values
+    shared = without_step(values["model.id"])
+    if shared != values["model.id"]:
+        return values | {"model": model_name(shared), "model.id": shared}
+    revision = values["model.revision"] or ""
+    if str(values[STEP]) in revision or without_step(revision) != revision:
         return values | {"model.revision": None}
     return values
+
+
+def facets(dims: list[Dimension], chosen: Dimension) -> list[list[int]]:
+    """The groups of runs that differ only in `chosen`, each in its order."""
+    others = [each for each in dims if each is not chosen]
+    grouped = defaultdict(list)
+    for run in sorted(range(len(chosen.labels)), key=chosen.ranks.__getitem__):
+        grouped[tuple(each.ranks[run] for each in others)].append(run)
+    return [grouped[shared] for shared in sorted(grouped)]
+
+
+def shared_words(dims: list[Dimension], chosen: Dimension, run: int) -> str:
+    """What the runs of its facet have in common."""
+    return ", ".join(each.phrase(run) for each in dims if each is not chosen)
+
+
+def run_words(dims: list[Dimension], run: int) -> str:
+    """What tells the run from all others: its name, if it has one to itself."""
+    names = dims[0].names
+    name = names[run]
+    if name is not None and names.count(name) == 1:
+        return name
+    return ", ".join(each.phrase(run) for each in dims)
+
+
+def decide(settings: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
+    """Whether runs that agree in these settings also have the same label."""
+    cells = _cells(len(labels), settings)
+    return len(set(zip(cells, labels, strict=True))) == len(set(cells))
+
+
+def _cells(count: int, settings: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    return list(zip([""] * count, *settings, strict=True))
+
+
+def _repeats(count: int, settings: Iterable[Sequence[str]]) -> list[str]:
+    """Each run's number among those that have the same settings."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    numbers = []
+    for cell in _cells(count, settings):
+        seen[cell] += 1
+        numbers.append(str(seen[cell]))
+    return numbers
 
 
 def _beyond_settings(runs: list[Run]) -> dict[str, list[str]]:
@@ -127,70 +271,16 @@ def _beyond_settings(runs: list[Run]) -> dict[str, list[str]]:
     }
 
 
-def _decide(settings: list[list[str]], labels: list[str]) -> bool:
-    """Whether runs that agree in these settings also have the same label."""
-    cells = list(zip([""] * len(labels), *settings, strict=True))
-    return len(set(zip(cells, labels, strict=True))) == len(set(cells))
-
-
-def _dimension(key: str, labels: list[str], followers: dict[str, list[str]]) -> Dimension:
-    levels = list(dict.fromkeys(labels))
-    # A series is labels that differ only in their numbers: step0, step1000; pythia-70m, pythia-1b.
-    shapes = {level: _SIZE.sub("#", level) for level in levels if _NUMBER.search(level)}
-    shape, count = next(iter(Counter(shapes.values()).most_common(1)), ("", 0))
-    if count < 2 or key in _NO_SERIES:
-        return Dimension(key, labels, levels, [], followers)
-    series = sorted((level for level in shapes if shapes[level] == shape), key=_magnitudes)
-    return Dimension(
-        key, labels, series + [x for x in levels if x not in series], series, followers
-    )
-
-
-def facets(dims: list[Dimension], chosen: Dimension) -> dict[str, list[int]]:
-    """The runs that differ only in `chosen`, under the caption of what they share."""
-    others = [each for each in dims if each is not chosen]
-    order = sorted(
-        range(len(chosen.labels)),
-        key=lambda run: [each.ranks[run] for each in (*others, chosen)],
-    )
-    grouped = defaultdict(list)
-    for run in order:
-        grouped[", ".join(each.caption(run) for each in others)].append(run)
-    return grouped
-
-
-def comparability_warnings(runs: list[Run]) -> list[str]:
-    warnings = []
-    if len(lengths := {run.record.text.longest_window for run in runs}) > 1:
-        warnings.append(
-            f"The runs differ in window length ({_listed(lengths)} tokens). Longer windows give "
-            "larger counts, so neither counts nor fractions of the ceiling are comparable."
-        )
-    if len(ceilings := {run.ceiling for run in runs}) > 1:
-        warnings.append(
-            f"The runs differ in ceiling ({_listed(ceilings)}), the most that a count can be. "
-            "A difference between their counts may reflect only that."
-        )
-    texts = defaultdict(list)
-    for run in runs:
-        if run.side.covariate is not None:
-            texts[run.values["dataset.source"], run.values["dataset"]].append(
-                run.side.covariate.mean()
-            )
-    means = sorted((float(np.mean(each)), name) for (_, name), each in texts.items())
-    if means and means[0][0] < (1 - UNEQUAL_VOCABULARY) * means[-1][0]:
-        ends = " to ".join(f"{mean:.0f} a sample in {name}" for mean, name in (means[0], means[-1]))
-        warnings.append(
-            f"The texts differ in distinct tokens, from {ends}, which moves a count by itself. "
-            'effdim.compare(a, b, adjust="distinct_tokens") removes that.'
-        )
-    return warnings
+def _series(key: str, labels: list[str]) -> list[str]:
+    """Labels that differ only in their numbers: step0, step1000; pythia-70m, pythia-1b."""
+    shapes = {label: _SIZE.sub("#", label) for label in labels if _NUMBER.search(label)}
+    if not shapes or key in _NO_SERIES:
+        return []
+    commonest = Counter(shapes.values()).most_common(1)[0][0]
+    series = [label for label, shape in shapes.items() if shape == commonest]
+    return sorted(series, key=_magnitudes) if len(series) > 1 else []
 
 
 def _magnitudes(label: str) -> list[float]:
     scale = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9}
     return [float(number) * scale[unit.lower()] for number, unit in _SIZE.findall(label)]
-
-
-def _listed(values: set[Any]) -> str:
-    return ", ".join(map(str, sorted(values)))

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from effdim.comparing.difference import are_paired, cautions, difference_table, differences
-from effdim.comparing.space import overlap_table, rows_match, similarity_table
+from effdim.comparing.cautions import cautions
+from effdim.comparing.difference import Differences, difference_table, differences
+from effdim.comparing.matching import RunValues, are_paired
+from effdim.comparing.space import Spaces, compare_spaces, rows_match
 from effdim.errors import EffdimError
-from effdim.geometry.statistics import Summary
 from effdim.messages import Progress, no_progress
 from effdim.report.dimensions import Dimension, facets
 from effdim.report.runs import Run
+from effdim.runs.contents import Note
 
 MAX_SPACES = 8  # pairs whose kept arrays are compared, which takes seconds each
 
@@ -19,13 +21,23 @@ MAX_SPACES = 8  # pairs whose kept arrays are compared, which takes seconds each
 @dataclass
 class Pair:
     dim: Dimension
-    caption: str  # what the two share
     run: int
     baseline: int
     paired: bool
-    difference: dict[tuple[str, str], Summary]
-    cautions: list[str]
-    spaces: dict[str, pd.DataFrame] = field(default_factory=dict)  # similarity and overlap
+    is_identical: bool  # in every sample, as where only the control differs
+    difference: Differences  # empty if identical, or if no view and layer are in both
+    cautions: list[Note]
+    spaces: Spaces = field(default_factory=lambda: Spaces(None, None, []))
+
+    @property
+    def space_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"similarity": self.spaces.similarity, "overlap": self.spaces.overlap}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    def table(self, runs: list[Run]) -> pd.DataFrame:
+        a = runs[self.run].by_sample
+        b = runs[self.baseline].by_sample
+        return difference_table(a, b, self.difference)
 
 
 def pairs_of(
@@ -33,23 +45,24 @@ def pairs_of(
 ) -> list[Pair]:
     """The baseline is the setting's first value."""
     candidates = [
-        (dim, caption, run, baseline)
+        (dim, run, baseline)
         for dim in dims
         if dim.key != "threshold"
-        for caption, (baseline, *others) in facets(dims, dim).items()
+        for baseline, *others in facets(dims, dim)
         for run in others
     ]
     pairs = []
-    for done, (dim, caption, run, baseline) in enumerate(candidates):
+    for done, (dim, run, baseline) in enumerate(candidates):
         progress("differences", done, len(candidates))
-        a, b = runs[run].side, runs[baseline].side
-        shared = a.values.keys() & b.values.keys()
-        # Another control, say, leaves the real condition as it was.
-        if all(np.array_equal(a.values[x], b.values[x], equal_nan=True) for x in shared):
-            continue
-        paired, said = are_paired(a.record, b.record), list(cautions(a, b))
-        pairs.append(Pair(dim, caption, run, baseline, paired, differences(a, b), said))
-    _compare_spaces(pairs, runs, progress)
+        a = runs[run].by_sample
+        b = runs[baseline].by_sample
+        paired = are_paired(a.record, b.record)
+        if _are_identical(a, b):
+            pairs.append(Pair(dim, run, baseline, paired, True, {}, []))
+        else:
+            said = list(cautions(a, b))
+            pairs.append(Pair(dim, run, baseline, paired, False, differences(a, b), said))
+    _compare_spaces([pair for pair in pairs if not pair.is_identical], runs, progress)
     return pairs
 
 
@@ -65,8 +78,8 @@ def pair_tables(runs: list[Run], pairs: list[Pair]) -> dict[str, pd.DataFrame]:
             "baseline_value": pair.dim.labels[pair.baseline],
             "paired": pair.paired,
         }
-        table = difference_table(runs[pair.run].side, runs[pair.baseline].side, pair.difference)
-        for name, rows in ({"differences": table} | pair.spaces).items():
+        tables = {"differences": pair.table(runs)} if pair.difference else {}
+        for name, rows in (tables | pair.space_tables).items():
             parts.setdefault(f"{name}.csv", []).append((keys, rows))
     return {name: keyed(each) for name, each in parts.items()}
 
@@ -78,27 +91,31 @@ def keyed(parts: list[tuple[dict[str, object], pd.DataFrame]]) -> pd.DataFrame:
     return repeated.join(pd.concat([rows for _, rows in parts], ignore_index=True))
 
 
+def _are_identical(a: RunValues, b: RunValues) -> bool:
+    shared = a.values.keys() & b.values.keys()
+    if not shared or a.layers != b.layers:
+        return False
+    return all(np.array_equal(a.values[key], b.values[key], equal_nan=True) for key in shared)
+
+
 def _compare_spaces(pairs: list[Pair], runs: list[Run], progress: Progress) -> None:
-    keepers = [(pair, runs[pair.run].keeper, runs[pair.baseline].keeper) for pair in pairs]
-    keeping = [(pair, a, b) for pair, a, b in keepers if a and b]
+    stored = [(pair, runs[pair.run].stored, runs[pair.baseline].stored) for pair in pairs]
+    keeping = [(pair, a, b) for pair, a, b in stored if a and b]
     keeping.sort(key=lambda each: not rows_match(*each[1:]))  # only these can have a CKA
     done = 0
     for pair, a, b in keeping:
         progress("kept arrays compared", done, min(len(keeping), MAX_SPACES))
         if done == MAX_SPACES:
-            pair.cautions.append(
-                f"Only {MAX_SPACES} pairs get CKA and overlap here. Use effdim.compare."
-            )
+            text = f"Only {MAX_SPACES} pairs get CKA and overlap here. Use effdim compare."
+            pair.spaces.remarks.append(Note("too_many_spaces", text))
             continue
-        views = [view for view in a.settings.views if view in b.settings.views]
         try:
-            similarity = similarity_table(a, b, views, pair.cautions.append)
-            found = {"similarity": similarity, "overlap": overlap_table(a, b, views)}
+            pair.spaces = compare_spaces(a, b)
         except EffdimError:
-            pair.cautions.append(
+            text = (
                 "Some pairs have no CKA or overlap: their kept arrays are missing or damaged, or "
                 f"lie beyond the first {2 * MAX_SPACES} runs that were fetched from MLflow."
             )
-            continue
-        pair.spaces = {name: table for name, table in found.items() if table is not None}
-        done += 1 if pair.spaces else 0
+            pair.spaces.remarks.append(Note("no_arrays", text))
+        if pair.space_tables:
+            done += 1

@@ -7,10 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from effdim.comparing.difference import Side, side_of
+from effdim.analyses import ANALYSES
+from effdim.comparing.matching import RunValues, values_of
 from effdim.errors import EffdimError
 from effdim.figures.saving import png_of
+from effdim.findings import summary
 from effdim.findings.displays import displays_of, metrics_of
+from effdim.findings.methods import methods
 from effdim.geometry.statistics import Summary, summarise
 from effdim.measuring.quantities import counts_at
 from effdim.messages import Progress, no_progress
@@ -26,6 +29,9 @@ from effdim.runs.selection import mean_shares, spread_ranks
 from effdim.runs.tables import CORE_TABLES, SUMMARY_COLUMNS
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
+
+# Warnings that leave a finding as it is, unless its summary says otherwise.
+_HARMLESS = ("ceiling", "pool", "device")
 
 Failure: TypeAlias = tuple[str, str]  # a name and a cause
 # By view, metric, threshold (None for the run's own) and condition.
@@ -49,6 +55,20 @@ class Section:
     reading: str
     plots: list[Plot]
     images: list[bytes]  # its own figures as PNG, if it has no plots
+    is_analysis: bool
+
+
+@dataclass(frozen=True)
+class Words:
+    """A run's summary in its parts, and its methods."""
+
+    doubts: list[Note]  # that undermine it
+    counts: list[str]  # all that it says of the counts, with these two:
+    peak: str
+    gap: list[str]
+    analyses: list[str]
+    others: list[str]  # of further quantities
+    methods: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +80,14 @@ class Run:
     profile: pd.DataFrame
     series: Series
     spectra: dict[str, Curves]
-    side: Side
+    by_sample: RunValues
     contents: Contents
     metrics: dict[str, Column]
     remarks: list[Note]
     sections: list[Section]
     tables: dict[str, pd.DataFrame]  # beyond those that every run has
-    keeper: RunData | None  # the whole result, if it kept rows or components
+    words: Words
+    stored: RunData | None  # the whole run, if it kept rows or components
 
     def effdim(self, view: str, condition: str) -> Summary | None:
         return self.series.get((view, "effdim", None, condition))
@@ -86,8 +107,10 @@ def readable_runs(
         except EffdimError as error:
             failures.append((outcome.name or str(folder), str(error)))
             continue
-        if result.identity not in seen:
-            seen.add(result.identity)
+        # Two trainings can start from the same weights.
+        key = result.identity, result.record.training
+        if key not in seen:
+            seen.add(key)
             yield result
 
 
@@ -95,33 +118,58 @@ def read_runs(jobs: list[Job], progress: Progress = no_progress) -> tuple[list[R
     failures: list[Failure] = []
     runs = list(map(summarised, readable_runs(jobs, failures, progress)))
     values = flat_settings_of([run.record for run in runs])
-    return [replace(run, values=each) for run, each in zip(runs, values, strict=True)], failures
+    together = zip(runs, values, strict=True)
+    return [replace(run, values=run.values | each) for run, each in together], failures
 
 
 def summarised(result: RunData) -> Run:
     settings = result.settings
     return Run(
-        values=flat_settings(settings),
+        values=flat_settings(settings) | {"training": result.record.training},
         record=result.record,
         layers=result.layers,
         ceiling=int(result.samples["ceiling"].max()),
         profile=result.profile,
         series=_own_series(result) | _slider_series(result),
         spectra={view: _curves(result, view) for view in settings.views},
-        side=side_of(result, settings.threshold),
+        by_sample=values_of(result, settings.threshold),
         contents=result.contents,
         metrics=metrics_of(result),
         remarks=result.remarks,
         sections=[_section(each, result) for each in displays_of(result) if each.title],
         tables={name: rows for name, rows in result.tables.items() if name not in CORE_TABLES},
-        keeper=result if settings.keep.states or settings.keep.components else None,
+        words=_words(result),
+        stored=result if settings.keep.states or settings.keep.components else None,
     )
 
 
 def _section(display: Display, result: RunData) -> Section:
     plots = list(display.plots(result))
     images = [] if plots else [png_of(draw(result)) for draw in display.figures.values()]
-    return Section(display.title, display.reading, plots, images)
+    return Section(display.title, display.reading, plots, images, _is_analysis(display))
+
+
+def _is_analysis(display: Display) -> bool:
+    return any(analysis.display is display for analysis in ANALYSES.values())
+
+
+def _words(result: RunData) -> Words:
+    warnings = [note for note in result.remarks if note.is_warning and note.kind not in _HARMLESS]
+    doubts = list(dict.fromkeys([*summary.undermining(result), *warnings]))
+    counts = summary.count_findings(result)
+    analyses: list[str] = []
+    others: list[str] = []
+    for display in displays_of(result):
+        (analyses if _is_analysis(display) else others).extend(display.sentences(result))
+    return Words(
+        doubts=doubts,
+        counts=[counts.peak, *counts.sinks, *counts.gap],
+        peak=counts.peak,
+        gap=counts.gap,
+        analyses=analyses,
+        others=others,
+        methods=methods(result),
+    )
 
 
 def _own_series(result: RunData) -> Series:
@@ -146,8 +194,8 @@ def _slider_series(result: RunData) -> Series:
             most = result.record.model.width if result.metrics[metric].is_count else None
             for at, threshold in enumerate(SLIDER):
                 values = {condition: each[metric][at] for condition, each in counts.items()}
-                for condition, summary in summarise(values, most).items():
-                    series[view, metric, threshold, condition] = summary
+                for condition, found in summarise(values, most).items():
+                    series[view, metric, threshold, condition] = found
     return series
 
 

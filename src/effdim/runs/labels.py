@@ -163,15 +163,25 @@ def _unique_tail(path: str, among: set[str]) -> str:
 
 def heading(record: Record) -> str:
     """What was measured, on what, and how much of it."""
+    return f"{subject_words(record)}: {size_words(record)}"
+
+
+def subject_words(record: Record) -> str:
     model = _model_words(record)
-    samples = counted(record.text.samples, "sample")
     if record.model.type == "states":
-        return f"{model}: {samples} of {counted(record.text.longest_window, 'row')}"
+        return model
     text = dataset_name(record.settings.dataset.source)
     only = record.settings.flat().get("dataset.only")
     if only is not None:
         text += f" (only {as_text(only)})"
-    return f"{model} on {text}: {samples} of {_sample_words(record)}"
+    return f"{model} on {text}"
+
+
+def size_words(record: Record) -> str:
+    samples = counted(record.text.samples, "sample")
+    if record.model.type == "states":
+        return f"{samples} of {counted(record.text.longest_window, 'row')}"
+    return f"{samples} of {_sample_words(record)}"
 
 
 def _model_words(record: Record) -> str:

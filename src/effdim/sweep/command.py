@@ -159,7 +159,10 @@ def _report(jobs: list[Job], sweep: Sweep) -> None:
     from effdim.report.runs import read_runs
 
     with progress_bar(live=True) as progress:
-        warnings = build_report(*read_runs(jobs, progress), sweep.folder, progress)
-    for warning in warnings:
+        overview = build_report(*read_runs(jobs, progress), sweep.folder, progress)
+    for note in overview.notes:
+        say(note, "note")
+    for warning in overview.warnings:
         say(warning, "warning")
+    say("\n".join(overview.lines))
     say(f"Report:  {sweep.folder / 'report.html'}")

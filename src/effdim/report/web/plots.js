@@ -2,7 +2,7 @@
 // What every section uses: the data, the choices, and drawing, exporting and printing a plot.
 
 const $ = (id) => document.getElementById(id);
-const DEPTH = "Relative depth (detached: final norm)";
+const FINAL_NORM = "final norm";
 let data;
 const choice = { metric: "", view: "", colour: "", threshold: "", depth: "", runs: "" };
 
@@ -10,7 +10,9 @@ const choice = { metric: "", view: "", colour: "", threshold: "", depth: "", run
 const plain = (text) =>
   String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;").replace(/%\{/g, "&#37;{");
 const stored = (number) => JSON.parse(data.series[number]);
-const hasThreshold = () => data.thresholdMetrics.includes(choice.metric);
+const metric = () => data.metrics[choice.metric];
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+const distinct = (items) => [...new Set(items)];
 
 function add(parent, tag, properties) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -48,64 +50,129 @@ function clear(parent) {
   parent.replaceChildren();
 }
 
-function section(title, aside) {
-  add($("plots"), "h2", { textContent: title });
-  add($("plots"), "p", { className: "aside", textContent: aside });
-  return { title, aside };
+function heading(parent, tag, words, key) {
+  const element = add(parent, tag, { textContent: words });
+  if (key && key !== words) add(element, "code", { textContent: key });
 }
 
-// A row of plots. It knows what an exported plot must say about itself.
-function plotRow(within, caption, members, { parent = $("plots"), cautions = [], slides = true } = {}) {
-  if (caption) add(parent, "h3", { textContent: caption });
-  for (const text of new Set(cautions)) add(parent, "p", { className: "caution", textContent: text });
+function section(title, aside, key) {
+  heading($("plots"), "h2", title, key);
+  if (aside) add($("plots"), "p", { className: "aside", textContent: aside });
+}
+
+// What a run has in these settings: in words, and as they are typed.
+function captionOf(dims, run) {
+  const joined = (part) => dims.map((dim) => dim[part][run]).join(", ");
+  return { words: joined("phrases"), key: joined("captions") };
+}
+
+// One of each kind, since a long series would repeat them with other numbers.
+function addNotes(notes) {
+  const inView = notes.filter((note) => [null, choice.view].includes(note.view));
+  for (const alike of groupBy(inView, (note) => note.kind).values()) {
+    const [first, ...rest] = distinct(alike.map((note) => note.text));
+    const box = add($("plots"), "div", { className: "caution", textContent: first });
+    if (!rest.length) continue;
+    const folded = add(box, "details");
+    add(folded, "summary", { textContent: `${rest.length} more like it` });
+    for (const text of rest) add(folded, "p", { textContent: text });
+  }
+}
+
+// A row of plots, with the settings that its runs share.
+function plotRow(caption, members, { parent = $("plots"), notes = [] } = {}) {
+  if (caption.words) heading(parent, "h3", caption.words, caption.key);
+  addNotes(notes);
   const runs = members.map((run) => data.runs[run]);
   const shared = runs[0]?.settings.filter((each) => runs.every((run) => run.settings.includes(each))) ?? [];
-  const thresholds = (slides && choice.threshold) || [...new Set(runs.map((run) => run.threshold))].join(", ");
-  const settings = [`view ${choice.view}`, ...shared, `threshold ${thresholds}`, caption].filter(Boolean);
-  return { ...within, settings: settings.join("; "), element: add(parent, "div", { className: "row" }) };
+  return {
+    settings: [caption.words, ...shared].filter(Boolean),
+    thresholds: distinct(runs.map((run) => run.threshold)).join(", "),
+    element: add(parent, "div", { className: "row" }),
+  };
 }
 
-function plot(row, traces, { x, y, legend = "", xaxis = {}, yaxis = {} }) {
+// What a plot of the chosen metric depends on, beyond its runs.
+function metricSettings(row, followsSlider = true) {
+  const threshold = (followsSlider && choice.threshold) || row.thresholds;
+  return [choice.metric, `view ${choice.view}`, ...(metric().follows_threshold ? [`threshold ${threshold}`] : [])];
+}
+
+// A plot holds all its own words, so that its export can carry no other's.
+function plot(row, traces, { title, reading = "", settings = [], x, y, xaxis = {}, yaxis = {} }) {
   const figure = add(row.element, "figure");
+  add(figure, "h4", { textContent: title });
   const box = add(figure, "div", { className: "plot" });
+  const caption = add(figure, "figcaption", { textContent: reading });
+  const isTouch = matchMedia("(any-pointer: coarse)").matches;
   const layout = () => ({
-    margin: { l: 60, r: 15, t: 30, b: 45 },
-    legend: { font: { size: 11 }, title: { text: plain(legend), font: { size: 11 } } },
+    margin: { l: 55, r: 15, t: 20, b: 45 },
+    legend: { font: { size: 11 }, orientation: "h", yref: "container", y: 0, yanchor: "bottom", tracegroupgap: 0 },
     hovermode: "closest",
+    dragmode: isTouch ? false : "zoom", // or a swipe would zoom the plot, and not scroll the page
     showlegend: traces.some((trace) => trace.showlegend),
-    xaxis: { title: { text: plain(x) }, zeroline: false, ...structuredClone(xaxis) },
+    xaxis: { title: { text: plain(x), standoff: 6 }, zeroline: false, automargin: true, ...structuredClone(xaxis) },
     yaxis: { title: { text: plain(y) }, automargin: true, ...structuredClone(yaxis) },
   });
   const config = { responsive: true, displaylogo: false, showSendToCloud: false, modeBarButtonsToRemove: ["toImage"] };
   pending.set(box, () => Plotly.newPlot(box, traces, layout(), config));
   onScreen.observe(box);
-  const message = add(figure, "figcaption");
-  add(figure, "button", { textContent: "SVG", title: "Export this plot", onclick: () => exportPlot(box, row, y, message) });
+  const words = { title, reading, settings: distinct([...row.settings, ...settings]).join("; "), of: row.settings[0] };
+  add(figure, "button", { textContent: "SVG", title: "Export this plot", onclick: () => exportPlot(box, words, caption) });
 }
 
-async function exportPlot(box, row, what, message) {
+async function exportPlot(box, words, caption) {
   // A sandboxed frame drops a download without telling its page.
   if (window.self !== window.top && window.origin === "null") {
-    message.textContent = "This frame blocks downloads. Download report.html, open it, and export there.";
+    caption.className = "caution";
+    caption.textContent = "This frame blocks downloads. Download report.html, open it, and export there.";
     return;
   }
   drawNow(box);
-  const lines = [row.settings, row.aside].flatMap((text) => text.match(/\S.{0,125}(?=\s|$)|\S+/g));
-  const title = { text: plain(`${row.title}: ${what}`), subtitle: { text: lines.map(plain).join("<br>"), font: { size: 11 } } };
+  const lines = [words.settings, words.reading].flatMap((text) => text.match(/\S.{0,125}(?=\s|$)|\S+/g) ?? []);
+  const subtitle = { text: lines.map(plain).join("<br>"), font: { size: 11 } };
   const layout = {
     ...box.layout,
-    title: { ...title, x: 0.02, y: 0.95, yanchor: "top" },
+    title: { text: plain(words.title), subtitle, x: 0.02, y: 0.95, yanchor: "top" },
     margin: { l: 70, r: 20, t: 75 + 15 * lines.length, b: 50 },
   };
   const url = await Plotly.toImage({ data: box.data, layout }, { format: "svg", width: 860, height: 540 });
-  const link = add(document.body, "a", { href: url, download: `${row.title} ${what}.svg`.replace(/[^\w.]+/g, "_") });
+  const name = `${words.title} ${words.of ?? ""}`.trim().replace(/[^\p{L}\p{N}.]+/gu, "_").slice(0, 120);
+  const link = add(document.body, "a", { href: url, download: `${name}.svg` });
   link.click();
   link.remove();
 }
 
+// The axis of relative depth, on which the final norm has its name.
+function byDepth(members) {
+  const tickvals = [0, 0.25, 0.5, 0.75, 1];
+  const ticktext = tickvals.map(String);
+  if (members.some((run) => data.runs[run].depths.at(-1) > 1)) {
+    tickvals.push(data.finalNormDepth);
+    ticktext.push("final<br>norm");
+  }
+  return { x: "Relative depth", xaxis: { tickvals, ticktext, tickangle: 0 } };
+}
+
+// One model's final norm has the number of another's block, so it goes by its name.
+function layerLabel(run, layer) {
+  return layer > run.blocks ? FINAL_NORM : String(layer);
+}
+
+// An axis with a cell for each layer that was measured, however far apart those lie.
+function layerCells(labels) {
+  const every = Math.ceil(labels.length / 8);
+  const last = labels.length - 1;
+  const tickvals = [...labels.keys()].filter((at) => at === last || (at % every === 0 && last - at >= every));
+  const ticktext = tickvals.map((at) => labels[at].replace(" ", "<br>"));
+  return { type: "category", categoryarray: labels, tickvals, ticktext, tickangle: 0 };
+}
+
 // One range for comparable panels, from 0 or through it.
-function sharedRange(traces) {
-  let [least, most, isSigned] = [0, 0, false];
+function sharedRange(traces, throughZero = false) {
+  let least = 0;
+  let most = 0;
+  let isSigned = false;
   for (const trace of traces) {
     trace.y.forEach((y, i) => {
       if (y == null) return;
@@ -115,17 +182,19 @@ function sharedRange(traces) {
     });
   }
   const margin = 0.05 * (most - least || 1);
-  return { isSigned, whole: [least - margin, most + margin], fromZero: [0, most + margin] };
+  return [isSigned || throughZero ? least - margin : 0, most + margin];
 }
 
-// Runs that differ only in `chosen`, by the caption of what they share.
+// Runs that differ only in `chosen`, with the caption of what they share.
 function facets(dims, chosen, runs) {
   const others = dims.filter((dim) => dim !== chosen);
   const order = (a, b) => [...others, chosen].map((dim) => dim.ranks[a] - dim.ranks[b]).find((d) => d) ?? 0;
-  const groups = groupBy([...runs].sort(order), (run) => others.map((dim) => dim.captions[run]).join(", "));
-  // With the slider set, runs that differed only in threshold are the same.
-  const distinct = (members) => [...groupBy(members, (run) => chosen.labels[run]).values()].map(([run]) => run);
-  return [...groups].map(([caption, members]) => [caption, distinct(members)]);
+  const groups = groupBy([...runs].sort(order), (run) => others.map((dim) => dim.ranks[run]).join());
+  return [...groups.values()].map((members) => ({
+    caption: captionOf(others, members[0]),
+    // With the slider set, runs that differed only in threshold are the same.
+    members: [...groupBy(members, (run) => chosen.ranks[run]).values()].map(([run]) => run),
+  }));
 }
 
 function style(dim, run) {

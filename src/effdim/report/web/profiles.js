@@ -1,5 +1,7 @@
 // Profiles by layer, and how they move with a setting.
 
+const testReading = () => `Bands: 95% intervals. Stars: p < ${data.level}, corrected across layers.`;
+
 function summary(number, least = -Infinity, most = Infinity) {
   if (number === undefined) return null;
   const [mean, half, p] = stored(number);
@@ -9,8 +11,8 @@ function summary(number, least = -Infinity, most = Infinity) {
 
 function series(index, condition) {
   const run = data.runs[index];
-  const number = run.series[[choice.view, choice.metric, hasThreshold() ? choice.threshold : "", condition].join("|")];
-  if (!data.counts.includes(choice.metric)) return summary(number);
+  const number = run.series[[choice.view, choice.metric, metric().follows_threshold ? choice.threshold : "", condition].join("|")];
+  if (!metric().is_count) return summary(number);
   return summary(number, condition === "gap" ? -run.width : 0, run.width);
 }
 
@@ -25,7 +27,8 @@ function curves(dim, index, condition, values, places = [...data.runs[index].lay
   const run = data.runs[index];
   const { color, name } = style(dim, index);
   const x = places.map((at) => run.depths[at]);
-  const [blocks, norm] = [(i) => x[i] <= 1, (i) => x[i] > 1].map((test) => [...x.keys()].filter(test));
+  const blocks = [...x.keys()].filter((i) => x[i] <= 1);
+  const norm = [...x.keys()].filter((i) => x[i] > 1);
   const isBanded = (i) => x[i] <= 1 && values.half[i] != null;
   const isReliable = (i) => values.p[i] != null && values.p[i] < data.level;
   const isControl = condition === "control";
@@ -63,50 +66,62 @@ function curves(dim, index, condition, values, places = [...data.runs[index].lay
   return [
     { ...shared, ...band, mode: "none", fill: "toself", fillcolor: `${color}26`, hoverinfo: "skip" },
     { ...points(blocks), mode: "lines+markers", showlegend: !isControl, line: { color, width: 2, dash: isControl ? "dot" : "solid" } },
-    { ...points(norm), mode: "markers" },
+    { ...points(norm), mode: "markers", showlegend: !isControl && !blocks.length },
   ];
 }
 
 function drawProfiles(dims, chosen, runs) {
-  const within = section("Profiles", "Solid: real. Dotted: control. Bands: 95% intervals over samples. " +
-    `Stars: p < ${data.level}, corrected across layers. The detached point is the final norm.`);
+  const label = metric().label;
+  section(`${label} by depth, ${data.views[choice.view].label}`, "", `${choice.metric}, ${choice.view}`);
   if (!runs.length) add($("plots"), "p", { textContent: "No run has this metric in this view." });
-  const panels = facets(dims, chosen, runs).map(([caption, members]) => {
+  const panels = facets(dims, chosen, runs).map(({ caption, members }) => {
     const of = (condition) => members.flatMap((run) => curves(chosen, run, condition, series(run, condition)));
     return { caption, members, lines: [...of("real"), ...of("control")], gaps: of("gap") };
   });
-  const [values, gaps] = ["lines", "gaps"].map((kind) => sharedRange(panels.flatMap((panel) => panel[kind])));
-  for (const panel of panels) {
-    const row = plotRow(within, panel.caption, panel.members);
-    const axes = { x: DEPTH, legend: chosen.title };
-    plot(row, panel.lines, { ...axes, y: choice.metric, yaxis: { range: values.isSigned ? values.whole : values.fromZero } });
-    if (panel.gaps.length) plot(row, panel.gaps, { ...axes, y: `${choice.metric}: real − control`, yaxis: { range: gaps.whole } });
+  const range = sharedRange(panels.flatMap((panel) => panel.lines));
+  const gapRange = sharedRange(panels.flatMap((panel) => panel.gaps), true);
+  for (const { caption, members, lines, gaps } of panels) {
+    const row = plotRow(caption, members);
+    const shared = { ...byDepth(members), settings: metricSettings(row) };
+    const reading = `${gaps.length ? "Solid: real. Dotted: control. " : ""}Bands: 95% intervals over samples.`;
+    plot(row, lines, { ...shared, title: `${label} in each layer`, reading, y: label, yaxis: { range } });
+    if (gaps.length) {
+      plot(row, gaps, { ...shared, title: "The gap to the control", reading: testReading(), y: `${label}: real − control`, yaxis: { range: gapRange } });
+    }
   }
+}
+
+// The layers that any of the runs has, in order.
+function layerLabels(members) {
+  const labels = distinct(members.flatMap((index) => data.runs[index].layers.map((layer) => layerLabel(data.runs[index], layer))));
+  const place = (label) => (label === FINAL_NORM ? Infinity : Number(label));
+  return labels.sort((a, b) => place(a) - place(b));
 }
 
 // By run and layer: what `read` gives, or null.
 function cells(members, condition, read) {
-  const layers = [...new Set(members.flatMap((run) => data.runs[run].layers))].sort((a, b) => a - b);
-  const table = members.map((index) => {
-    const [run, values] = [data.runs[index], series(index, condition)];
-    return layers.map((layer) => run.layers.indexOf(layer)).map((i) => (values && i >= 0 ? read(run, values, i) : null));
+  const labels = layerLabels(members);
+  return members.map((index) => {
+    const run = data.runs[index];
+    const values = series(index, condition);
+    const own = run.layers.map((layer) => layerLabel(run, layer));
+    return labels.map((label) => own.indexOf(label)).map((i) => (values && i >= 0 ? read(run, values, i) : null));
   });
-  return { layers, table };
 }
 
 function heatMap(dim, members, condition, runs) {
-  const { layers, table } = cells(members, condition, (run, values, i) => values.mean[i]);
   const every = runs.flatMap((run) => series(run, condition)?.mean ?? []).filter((y) => y != null);
-  const [least, most] = [Math.min, Math.max].map((pick) => every.reduce((a, b) => pick(a, b)));
+  const least = every.reduce((a, b) => Math.min(a, b));
+  const most = every.reduce((a, b) => Math.max(a, b));
   const reach = Math.max(-least, most) || 1;
   return {
     type: "heatmap",
-    x: layers,
-    y: members.map((run) => plain(dim.names[run])),
-    z: table,
-    text: cells(members, condition, (run, values, i) => hover(run.names[i], values, i)).table,
+    x: layerLabels(members),
+    y: members.map((run) => plain(dim.shortLabels[run])),
+    z: cells(members, condition, (run, values, i) => values.mean[i]),
+    text: cells(members, condition, (run, values, i) => hover(run.names[i], values, i)),
     hoverinfo: "y+text",
-    colorbar: { title: { text: condition }, thickness: 12 },
+    colorbar: { thickness: 12 },
     ...(condition === "gap"
       ? { colorscale: "RdBu", reversescale: true, zmin: -reach, zmax: reach }
       : { colorscale: "Viridis", zmin: least, zmax: most }),
@@ -114,17 +129,18 @@ function heatMap(dim, members, condition, runs) {
 }
 
 function layerLines(dim, members) {
-  const { layers, table } = cells(members, "real", (run, values, i) => values.mean[i]);
-  const run = data.runs[members.find((index) => data.runs[index].layers.at(-1) === layers.at(-1))];
-  const every = Math.ceil(layers.length / 14);
-  return layers.map((layer, at) => {
-    const name = plain(run.names[run.layers.indexOf(layer)] ?? layer);
-    const isNorm = run.depths[run.layers.indexOf(layer)] > 1;
-    const color = isNorm ? "#000" : `hsl(${Math.round(270 - (240 * at) / layers.length)},70%,42%)`;
+  const labels = layerLabels(members);
+  const means = cells(members, "real", (run, values, i) => values.mean[i]);
+  const names = cells(members, "real", (run, values, i) => run.names[i]);
+  const blocks = Math.max(...members.map((run) => data.runs[run].blocks));
+  const every = Math.ceil(labels.length / 14);
+  return labels.map((label, at) => {
+    const isNorm = label === FINAL_NORM;
+    const color = isNorm ? "#000" : `hsl(${Math.round(270 - (240 * label) / blocks)},70%,42%)`;
     return {
-      name,
-      x: members.map((index) => Number(dim.labels[index])),
-      y: table.map((line) => line[at]),
+      name: plain(names.map((line) => line[at]).find(Boolean)),
+      x: members.map((run) => Number(dim.labels[run])),
+      y: means.map((line) => line[at]),
       mode: "lines+markers",
       line: { color, width: 1.5, dash: isNorm ? "dot" : "solid" },
       marker: { size: 4 },
@@ -133,29 +149,36 @@ function layerLines(dim, members) {
   });
 }
 
+function plotTrainingLoss(row, members) {
+  const loss = new Map(members.flatMap((run) => data.runs[run].loss).sort(([a], [b]) => a - b));
+  if (!loss.size) return;
+  const trace = { x: [...loss.keys()], y: [...loss.values()], mode: loss.size > 50 ? "lines" : "lines+markers", line: { color: "#333" } };
+  const words = { title: "The training loss", reading: "As the trainer logged it.", x: "Training step", y: "Loss" };
+  plot(row, [trace], { ...words, xaxis: { rangemode: "tozero" } });
+}
+
 function drawSeries(dims, runs) {
+  const label = metric().label;
   for (const dim of dims) {
     const inSeries = runs.filter((run) => dim.ordered.includes(dim.labels[run]));
-    const groups = facets(dims, dim, inSeries).filter(([, members]) => members.length > 1);
+    const groups = facets(dims, dim, inSeries).filter(({ members }) => members.length > 1);
     if (!groups.length) continue;
-    const within = section(`Layer by ${dim.title}`, `The mean of ${choice.metric} over samples.`);
-    const lines = groups.map(([, members]) => (dim.isCurve ? layerLines(dim, members) : []));
+    section(`${label} by ${dim.noun}`, "", dim.title);
+    const lines = groups.map(({ members }) => (dim.isCurve ? layerLines(dim, members) : []));
     const range = sharedRange(lines.flat());
-    groups.forEach(([caption, members], at) => {
+    groups.forEach(({ caption, members }, at) => {
+      const row = plotRow(caption, members);
+      const shared = { reading: "Means over samples.", settings: metricSettings(row) };
+      const isStep = dim.key === "model.step";
       if (dim.isCurve) {
-        const row = plotRow(within, caption, members);
-        const steps = lines[at][0].x;
-        const xaxis = dim.key === "model.step" ? {} : { type: "log", tickvals: steps };
-        plot(row, lines[at], { x: dim.title, y: choice.metric, xaxis, yaxis: { range: range.isSigned ? range.whole : range.fromZero } });
-        const loss = new Map(members.flatMap((run) => data.runs[run].loss).sort(([a], [b]) => a - b));
-        if (dim.key === "model.step" && loss.size) {
-          const trace = { x: [...loss.keys()], y: [...loss.values()], mode: loss.size > 50 ? "lines" : "lines+markers", line: { color: "#333" } };
-          plot(row, [trace], { x: dim.key, y: "Training loss", xaxis: { rangemode: "tozero" } });
-        }
+        const xaxis = isStep ? {} : { type: "log", tickvals: lines[at][0].x };
+        plot(row, lines[at], { ...shared, title: `${label}, a line a layer`, x: capital(dim.noun), y: label, xaxis, yaxis: { range } });
       }
-      const row = plotRow(within, dim.isCurve ? "" : caption, members);
-      for (const condition of ["real", "gap"].filter((each) => members.some((run) => series(run, each)))) {
-        plot(row, [heatMap(dim, members, condition, inSeries)], { x: "Layer", y: dim.title, yaxis: { type: "category" } });
+      if (isStep) plotTrainingLoss(row, members);
+      const titles = { real: `${label}, mapped by layer and ${dim.noun}`, gap: `Real − control, mapped by layer and ${dim.noun}` };
+      const axes = { x: "Layer", y: capital(dim.noun), xaxis: layerCells(layerLabels(members)), yaxis: { type: "category" } };
+      for (const [condition, title] of Object.entries(titles)) {
+        if (members.some((run) => series(run, condition))) plot(row, [heatMap(dim, members, condition, inSeries)], { ...shared, ...axes, title });
       }
     });
   }

@@ -1,5 +1,6 @@
-// What the runs' quantities and analyses declare: plots, overlaid across runs, and tables.
+// The spectra, and what the runs' quantities and analyses declare: plots, overlaid across runs, and tables.
 
+const FIRST_SPECTRA = 8;
 const LINE_STYLES = {
   solid: { mode: "lines+markers", dash: "solid", symbol: "circle" },
   dotted: { mode: "lines+markers", dash: "dot", symbol: "square" },
@@ -11,51 +12,83 @@ const LINE_STYLES = {
 
 const sectionOf = (run, title) => data.runs[run].sections.find((each) => each.title === title);
 
-function declaredTraces(dim, run, declared) {
+function declaredTraces(dim, run, declared, floor) {
   const { color, name } = style(dim, run);
+  const raised = (y) => (y == null ? null : Math.max(y, floor));
   return declared.lines.map((line, at) => {
     const { mode, dash, symbol } = LINE_STYLES[line.style];
     const label = `${name}: ${plain(line.name)}`;
-    const reach = (ends, sign) => line.y.map((y, i) => (y == null || ends[i] == null ? null : sign * (ends[i] - y)));
+    const reach = (ends, sign) => line.y.map((y, i) => (y == null || ends[i] == null ? null : sign * (raised(ends[i]) - raised(y))));
     return {
       name: label,
       legendgroup: label,
       showlegend: declared.lines.findIndex((each) => each.name === line.name) === at,
       mode,
       x: line.x,
-      y: line.y,
+      y: line.y.map(raised),
       text: line.y.map((y, i) => [label, plain(line.labels?.[i] ?? ""), `${line.x[i]}: ${y}`].filter(Boolean).join("<br>")),
       hoverinfo: "text",
       line: { color, dash, width: 1.5 },
-      marker: { color, symbol, size: 5 },
-      ...(line.low && { error_y: { array: reach(line.high, 1), arrayminus: reach(line.low, -1), color, thickness: 1, width: 0 } }),
+      marker: { color, symbol, size: mode === "markers" ? 7 : 5 },
+      ...(line.low && { error_y: { array: reach(line.high, 1), arrayminus: reach(line.low, -1), color: `${color}66`, thickness: 1.5, width: 0 } }),
     };
+  });
+}
+
+// `alike` holds each run's plot of one title and view.
+function plotDeclared(row, chosen, alike) {
+  const { title, view, x, y, log_x, log_y, from_zero } = alike[0].declared;
+  const lines = alike.flatMap(({ declared }) => declared.lines);
+  const values = lines.flatMap((line) => line.y).filter((value) => value != null);
+  const positive = values.filter((value) => value > 0);
+  const isLog = log_y && positive.length > 0;
+  // A logarithmic axis would drop a value of 0 or less, so those are drawn on a floor that says so.
+  const floor = isLog ? positive.reduce((a, b) => Math.min(a, b)) / 10 : -Infinity;
+  const traces = alike.flatMap(({ run, declared }) => declaredTraces(chosen, run, declared, floor));
+  const xs = distinct(lines.flatMap((line) => line.x)).filter((value) => value != null);
+  if (isLog && positive.length < values.length) {
+    const ends = [Math.min(...xs), Math.max(...xs)];
+    traces.push({ name: "0 or less", x: ends, y: [floor, floor], mode: "lines", line: { color: "#777", dash: "dash", width: 1 }, showlegend: true });
+  }
+  const powers = xs.filter((value) => Number.isInteger(Math.log2(value)));
+  plot(row, traces, {
+    title,
+    settings: [...(view ? [`view ${view}`] : []), `threshold ${row.thresholds}`],
+    x,
+    y,
+    xaxis: log_x ? { type: "log", ...(powers.length > 1 && { tickvals: powers }) } : {},
+    yaxis: isLog ? { type: "log", exponentformat: "power" } : { rangemode: from_zero ? "tozero" : "normal" },
   });
 }
 
 function drawSection(title, chosen) {
   const runs = [...data.runs.keys()].filter((run) => sectionOf(run, title));
-  const within = section(title, sectionOf(runs[0], title).reading);
-  for (const [caption, members] of facets(data.dims, chosen, runs)) {
-    const row = plotRow(within, caption, members, { slides: false });
+  section(title, sectionOf(runs[0], title).reading);
+  for (const { caption, members } of facets(data.dims, chosen, runs)) {
+    const row = plotRow(caption, members);
     const plots = members.flatMap((run) => sectionOf(run, title).plots.map((declared) => ({ run, declared })));
     const inView = plots.filter(({ declared }) => [null, choice.view].includes(declared.view));
-    for (const alike of groupBy(inView, ({ declared }) => declared.title).values()) {
-      const { x, y, log_x, log_y, from_zero } = alike[0].declared;
-      const yaxis = log_y ? { type: "log", exponentformat: "power" } : { rangemode: from_zero ? "tozero" : "normal" };
-      const traces = alike.flatMap(({ run, declared }) => declaredTraces(chosen, run, declared));
-      plot(row, traces, { x, y, legend: chosen.title, xaxis: log_x ? { type: "log" } : {}, yaxis });
-    }
-    for (const image of members.flatMap((run) => sectionOf(run, title).images)) {
-      add(add(row.element, "figure"), "img", { src: `data:image/png;base64,${image}`, alt: title });
+    if (plots.length && !inView.length) add(row.element, "p", { textContent: "These runs have it in another view." });
+    for (const alike of groupBy(inView, ({ declared }) => declared.title).values()) plotDeclared(row, chosen, alike);
+    for (const run of members) {
+      for (const image of sectionOf(run, title).images) {
+        const figure = add(row.element, "figure");
+        add(figure, "h4", { textContent: data.names[run] });
+        add(figure, "img", { src: `data:image/png;base64,${image}`, alt: title });
+      }
     }
   }
+}
+
+function drawSections(chosen, ofAnalyses) {
+  const sections = data.runs.flatMap((run) => run.sections).filter((each) => each.isAnalysis === ofAnalyses);
+  for (const title of distinct(sections.map((each) => each.title))) drawSection(title, chosen);
 }
 
 // Its rows are made only when it is opened, since a large sweep has hundreds of tables.
 function drawTable(parent, run, { meanings, columns }) {
   const folded = add(parent, "details");
-  add(folded, "summary", { textContent: data.dims.map((dim) => dim.captions[run]).join(", ") });
+  add(folded, "summary", { textContent: data.names[run] });
   folded.addEventListener("toggle", () => {
     const table = add(folded, "table", { className: "numbers" });
     const names = Object.keys(columns);
@@ -68,10 +101,7 @@ function drawTable(parent, run, { meanings, columns }) {
   }, { once: true });
 }
 
-function drawDeclared(chosen) {
-  const titles = new Set(data.runs.flatMap((run) => run.sections.map((each) => each.title)));
-  for (const title of titles) drawSection(title, chosen);
-
+function drawTables() {
   const tables = data.runs.flatMap((each, run) => Object.entries(each.tables).map(([name, table]) => ({ run, name, table })));
   if (tables.length) section("Tables", "As each run stores them. A column's heading shows its meaning.");
   for (const [name, alike] of groupBy(tables, (each) => each.name)) {
@@ -79,4 +109,59 @@ function drawDeclared(chosen) {
     add(folded, "summary", { textContent: `${alike.at(-1).table.title} (${name}.csv)` });
     for (const { run, table } of alike) drawTable(folded, run, table);
   }
+}
+
+function drawSpectra() {
+  section("Spectra", "Real text, in the layer nearest the chosen depth.");
+  // A spectrum depends on neither the threshold nor the control.
+  const dims = data.dims.filter((dim) => dim.title !== "threshold" && dim.title !== "control");
+  const all = [...groupBy([...data.runs.keys()], (run) => dims.map((dim) => dim.ranks[run]).join()).values()];
+  const runs = all.map((alike) => alike.find((run) => data.runs[run].spectra[choice.view])).filter((run) => run !== undefined);
+  const nameOf = (run) => (dims.length === data.dims.length ? data.names[run] : captionOf(dims, run).words || data.runs[run].settings[0]);
+  // By the run, and not by its place among those shown, which changes as others are hidden.
+  const colourOf = (run) => (dims.length === 1 ? style(dims[0], run).color : data.palette[all.findIndex((alike) => alike.includes(run))]);
+  const chosen = () => (choice.runs ? runs.filter((run) => choice.runs.split(",").includes(`${run + 1}`)) : runs.slice(0, FIRST_SPECTRA));
+
+  const label = add($("plots"), "label", { textContent: "Depth " });
+  const lastDepth = Math.round(100 * data.finalNormDepth);
+  const slider = add(label, "input", { id: "depth", type: "range", min: 0, max: lastDepth, value: choice.depth || 50 });
+  const shown = add(label, "output");
+  const list = add($("plots"), "div", { id: "chosen" });
+  for (const run of runs) {
+    const item = add(list, "label");
+    add(item, "input", { type: "checkbox", value: run + 1, checked: chosen().includes(run) });
+    item.append(` ${nameOf(run)}`);
+  }
+  const parent = add($("plots"), "div", { id: "spectra" });
+
+  function trace(index, part) {
+    const run = data.runs[index];
+    const { ranks, layers } = run.spectra[choice.view];
+    const distance = (place) => Math.abs(run.depths[place] - slider.value / 100);
+    const [place] = Object.keys(layers).sort((a, b) => distance(a) - distance(b));
+    const name = plain(`${nameOf(index)}: ${run.names[place]}`);
+    return { name, x: ranks, y: stored(layers[place])[part], mode: "lines", line: { color: colourOf(index) }, showlegend: true };
+  }
+
+  function draw() {
+    clear(parent);
+    shown.textContent = slider.value > (100 + lastDepth) / 2 ? ` ${FINAL_NORM}` : ` ${Math.min(slider.value, 100)}%`;
+    const row = plotRow({}, chosen(), { parent });
+    const shared = { reading: "Means over samples.", settings: [`view ${choice.view}`] };
+    const logs = { xaxis: { type: "log" }, yaxis: { type: "log", exponentformat: "power" } };
+    const shares = chosen().map((run) => trace(run, 0));
+    const sums = chosen().map((run) => trace(run, 1));
+    plot(row, shares, { ...shared, ...logs, title: "Each component's share of the variance", x: "Component", y: "Variance (%)" });
+    plot(row, sums, { ...shared, title: "The variance that the top components hold", x: "Components", y: "Cumulative variance (%)", yaxis: { range: [0, 102] } });
+  }
+
+  slider.oninput = () => {
+    choose({ depth: slider.value });
+    draw();
+  };
+  list.oninput = () => {
+    choose({ runs: [...list.querySelectorAll(":checked")].map((box) => box.value).join(",") || "none" });
+    draw();
+  };
+  draw();
 }
