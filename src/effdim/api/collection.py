@@ -5,15 +5,30 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pandas as pd
 
 from effdim.errors import EffdimError, EffdimWarning
+from effdim.messages.credentials import redact
 from effdim.messages.wording import as_text
 from effdim.report.runs import readable_runs
 from effdim.runs.labels import flat_settings_of, varying_settings
 from effdim.runs.ledger import Job, find_jobs
+from effdim.runs.record import Record
 from effdim.settings import TrackingSettings
+
+# These come before the table's own columns, and all other settings after, so that no column moves.
+_LEADING = """
+    model dataset control threshold ablation model.id model.revision model.dtype model.bos
+    model.tf32 model.tokenizer model.step dataset.source dataset.start_at dataset.newlines
+    dataset.encoding dataset.field dataset.pack dataset.min_tokens control.block_size views site
+    sample.count sample.length sample.offset sample.pool sample.stride sample.rows sample.draw
+    sample.tokens seed metrics.twonn metrics.halves metrics.extra ablation.layers
+    ablation.fit_windows ablation.eval_windows ablation.tolerance figures.layer keep.states
+    keep.components
+"""
 
 
 def collect(
@@ -26,38 +41,67 @@ def collect(
 ) -> pd.DataFrame:
     """One table of every run at or below some folders, or in an MLflow experiment.
 
-    `run` numbers the runs, and their settings are columns. Identical runs are taken once.
+    `run` numbers the runs, and their settings are columns. The last are each run's `name`,
+    `folder` and `training`. Identical runs are taken once.
     """
     paths = [Path(folders)] if isinstance(folders, str | PathLike) else list(map(Path, folders))
     if not experiment and (filter or uri or not paths):
         raise EffdimError("Name folders, or experiment=. filter= and uri= go with the latter.")
-    jobs: list[Job] = [job for path in paths for job in find_jobs(path, _warn)]
+    jobs = [(job, str(job.folder)) for path in paths for job in find_jobs(path, _warn)]
     failures: list[tuple[str, str]] = []
-    found = []
+    found: dict[str, tuple[Record, str, pd.DataFrame]] = {}
     present: dict[str, None] = {}
     with TemporaryDirectory() as scratch:
         if experiment:
             from effdim.tracking.fetch import fetch_runs
 
-            jobs += fetch_runs(TrackingSettings(uri, experiment), filter, Path(scratch))
-        for run in readable_runs(jobs, failures):
-            present |= dict.fromkeys(run.tables)
-            if table in run.tables:
-                found.append((run.record, run.tables[table]))
+            fetched = fetch_runs(TrackingSettings(uri, experiment), filter, Path(scratch))
+            jobs += [(job, _artifact_folder(job)) for job in fetched]
+        for job, folder in jobs:
+            for run in readable_runs([job], failures):
+                present |= dict.fromkeys(run.tables)
+                if table in run.tables:
+                    found.setdefault(run.identity, (run.record, folder, run.tables[table]))
     for name, cause in failures:
         _warn(f"{name} is left out: {cause}")
     if not found:
         others = f" table must be one of {', '.join(present)}." if present else ""
         raise EffdimError(f"No readable run there has the table {table!r}.{others}")
 
-    runs = flat_settings_of([record for record, _ in found])
+    records, places, tables = zip(*found.values(), strict=True)
+    runs = _settings_of(list(records))
+    runs["name"] = [record.settings.name for record in records]
+    runs["folder"] = places
+    runs["training"] = [record.training for record in records]
+    return _joined(runs, list(tables))
+
+
+def _artifact_folder(job: Job) -> str:
+    """Where MLflow keeps the run's files: a path if they are on this machine, or else a URI."""
+    address = urlsplit(job.outcome.folder)
+    if address.scheme == "file" and not address.netloc:
+        return url2pathname(address.path)
+    return redact(job.outcome.folder)
+
+
+def _settings_of(records: list[Record]) -> pd.DataFrame:
+    runs = flat_settings_of(records)
     settings = pd.DataFrame(runs).map(lambda x: as_text(x) if isinstance(x, list) else x)
     # Two folders called "final" get names that tell them apart.
     names = {key: x for key, x in varying_settings(runs).items() if key in ("model", "dataset")}
-    settings = settings.assign(**names).astype({"model.step": "Int64"})
-    settings.insert(0, "run", settings.index + 1)
-    rows = pd.concat([rows.assign(run=number) for number, (_, rows) in enumerate(found, 1)])
-    return settings.merge(rows, on="run")
+    return settings.assign(**names).astype({"model.step": "Int64"})
+
+
+def _joined(runs: pd.DataFrame, tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """`runs` has a row for each table."""
+    rows = pd.concat(tables, ignore_index=True)
+    # A metric of the user's can have any name, such as "name" or "seed".
+    taken = [name for name in rows if name in runs or name == "run"]
+    rows = rows.rename(columns={name: f"table.{name}" for name in taken})
+    runs.insert(0, "run", runs.index + 1)
+    runs = runs.loc[runs.index.repeat(list(map(len, tables)))].reset_index(drop=True)
+    leading = ["run", *_LEADING.split()]
+    return pd.concat([runs[leading], rows, runs.drop(columns=leading)], axis="columns")
 
 
 def _warn(message: str) -> None:
