@@ -3,13 +3,16 @@ import re
 import shlex
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 import torch
 import transformers
-from api.train import MEASURED, train
+from api.train import ARGUMENTS, MEASURED, steps_in, train
+from oracle import assert_spectra_close, svd_spectrum
 from pages import page_data
 from servers import free_port
 
@@ -88,6 +91,8 @@ def test_two_processes_under_torchrun(command, model_folder):
         timeout=600,
     )
     assert done.returncode == 0, done.stderr
+    assert steps_in("alone/effdim") == [0, 2, 3]
+    assert done.stdout.count("effdim at step 2") == 2  # once in each watched training
     assert_same_weights_and_counts(command)
 
 
@@ -104,6 +109,161 @@ def test_scalars_reach_the_trainers_own_loggers(command, model_folder, store, mo
     )
     table = effdim.collect("out").query("metric == 'effdim' and view == 'no_sinks' and layer == 1")
     assert [[x.step, x.value] for x in history] == table[["model.step", "mean"]].values.tolist()
+
+
+class Recorder(transformers.TrainerCallback):
+    def __init__(self):
+        self.logs = []
+
+    def on_log(self, args, state, control, logs, **_):
+        self.logs.append(logs | {"step": state.global_step})
+
+
+def theirs(history):
+    """The trainer's own entries, without their timings."""
+    return [
+        {key: x for key, x in each.items() if not key.endswith(("_runtime", "_per_second"))}
+        for each in history
+        if "effdim/raw/mean" not in each
+    ]
+
+
+def test_trls_trainer_logs_the_same_and_the_counts_reach_its_loggers(model_folder, tmp_path):
+    import datasets
+    import trl
+
+    rows = datasets.Dataset.from_dict({"text": [tiny.PROSE[at:][:90] for at in range(0, 900, 60)]})
+    options = ARGUMENTS | {"max_steps": 5, "logging_steps": 3, "eval_strategy": "steps"}
+
+    def logs_with(*callbacks):
+        transformers.set_seed(0)
+        logger = Recorder()
+        trainer = trl.SFTTrainer(
+            str(model_folder),
+            trl.SFTConfig(str(tmp_path), max_length=32, **options),
+            train_dataset=rows,
+            eval_dataset=rows.select([0, 1]),
+            callbacks=[logger, *callbacks],
+        )
+        trainer.train()
+        return trainer.state.log_history, logger.logs
+
+    plain = logs_with()
+    watched = logs_with(effdim.Callback(every=2, loss=True, **MEASURED))
+    names = [*(f"layer_{layer}" for layer in range(5)), "mean"]
+    keys = {f"effdim/{view}/{name}" for view in ("raw", "no_sinks") for name in names}
+    for without, beside in zip(plain, watched, strict=True):
+        assert theirs(beside) == theirs(without) and "mean_token_accuracy" in without[0]
+        ours = [each for each in beside if "effdim/raw/mean" in each]
+        assert [each["step"] for each in ours] == [0, 2, 4, 5]
+        assert all(set(each) == keys | {"effdim/loss", "epoch", "step"} for each in ours)
+    # TRL trains in bfloat16, through a forward of its own.
+    saved = effdim.measure(tmp_path / "checkpoint-5", **MEASURED)
+    assert_same_spectra(effdim.load(tmp_path / "effdim/step-5"), saved)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "checkpoint-5")
+    assert ours[-1]["effdim/loss"] == pytest.approx(own_loss(model), rel=1e-5)
+
+
+@torch.no_grad()
+def own_loss(model):
+    windows = torch.tensor(tiny.prose_ids()[:96]).view(2, 48)
+    return model.eval()(windows, labels=windows).loss.item()
+
+
+def test_the_loss_of_an_adapter_is_logged_in_full_precision(model_folder, tmp_path):
+    callback = effdim.Callback(every=9, loss=True, at_layers=[1, 3], **MEASURED)
+    trainer = train(model_folder, tmp_path, [callback], lora=True, bf16=True, learning_rate=0.1)
+    first, last = (each for each in trainer.state.log_history if "effdim/loss" in each)
+    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    assert last["effdim/loss"] == pytest.approx(own_loss(model), rel=1e-5)
+    assert first["effdim/loss"] == pytest.approx(own_loss(tiny.gpt2()), rel=1e-5)
+    assert abs(last["effdim/loss"] - first["effdim/loss"]) > 0.01
+    assert {key for key in last if "/raw/layer" in key} == {f"effdim/raw/layer_{n}" for n in (1, 3)}
+
+
+def assert_same_spectra(found, expected):
+    assert found.settings.model.dtype == expected.settings.model.dtype
+    key = "real/raw/0"
+    assert found.spectra[key][:, :20] == pytest.approx(expected.spectra[key][:, :20], rel=1e-4)
+
+
+@pytest.mark.parametrize("has_bar", [False, True])
+def test_a_measurement_prints_one_short_line(model_folder, tmp_path, capsys, has_bar):
+    callback = effdim.Callback(every=2, **MEASURED)
+    history = train(model_folder, tmp_path, [callback], disable_tqdm=not has_bar).state.log_history
+    lines = [each for each in capsys.readouterr().out.splitlines() if "effdim" in each]
+    assert lines == [
+        f"effdim at step {each['step']}, mean of the layers: raw {each['effdim/raw/mean']:.1f}, "
+        f"no_sinks {each['effdim/no_sinks/mean']:.1f}"
+        for each in history
+        if "effdim/raw/mean" in each
+    ]
+    assert len(lines) == 3
+
+
+def test_a_schedule_free_optimizers_evaluation_weights_are_measured(model_folder, tmp_path):
+    options = {"optim": "schedule_free_adamw", "lr_scheduler_type": "constant", "max_steps": 6}
+    # Step 4 is measured before an evaluation, and the last after one, in the other mode.
+    options |= {"eval_strategy": "steps", "eval_steps": 5}
+
+    class Stop(transformers.TrainerCallback):
+        def on_evaluate(self, args, state, control, **_):
+            control.should_training_stop = True
+
+    plain = train(model_folder, tmp_path, [Stop()], **options)
+    watched = train(
+        model_folder, tmp_path, [effdim.Callback(every=2, **MEASURED), Stop()], **options
+    )
+    assert all(map(torch.equal, plain.model.parameters(), watched.model.parameters()))
+    assert not watched.optimizer.param_groups[0]["train_mode"]
+    shorter = train(model_folder, tmp_path / "short", **options | {"max_steps": 4})
+    shorter.optimizer.eval()
+    for step, trainer in [(4, shorter), (5, plain)]:
+        expected = effdim.measure(trainer.model, tokenizer=tiny.tokenizer(), **MEASURED)
+        assert_same_spectra(effdim.load(tmp_path / f"effdim/step-{step}"), expected)
+
+
+@pytest.fixture
+def published(monkeypatch):
+    """The files that a Trainer would upload, by the hub client's own filter."""
+    import huggingface_hub
+    from huggingface_hub.utils import filter_repo_objects
+
+    files = []
+
+    def upload(self, folder_path, ignore_patterns=None, **_):
+        names = [x.relative_to(folder_path).as_posix() for x in Path(folder_path).rglob("*.json")]
+        files.extend(filter_repo_objects(names, ignore_patterns=ignore_patterns))
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "upload_folder", upload)
+    monkeypatch.setattr(transformers.Trainer, "init_hf_repo", lambda self, **_: None)
+    monkeypatch.setattr(transformers.Trainer, "create_model_card", lambda self, **_: None)
+    return files
+
+
+@pytest.mark.parametrize("folder", [None, "ft/counts", "ft/_effdim", "outside"])
+@pytest.mark.parametrize("is_planned", [True, False])
+def test_it_warns_exactly_when_a_push_would_publish_runs(
+    command, model_folder, published, folder, is_planned
+):
+    callback = effdim.Callback(folder=folder, **MEASURED)
+    options = {"push_to_hub": is_planned, "hub_strategy": "end", "max_steps": 1}
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        trainer = train(model_folder, "ft", [callback], **options)
+        before = [each for each in said if "push_to_hub" in str(each.message)]
+        trainer.push_to_hub()
+    after = [each for each in said if "push_to_hub" in str(each.message)]
+    is_public = any(name.endswith("run.json") for name in published)
+    assert is_public == (folder in (None, "ft/counts"))
+    assert len(after) == is_public and len(before) == (is_public and is_planned)
+
+
+def test_it_warns_of_earlier_runs_that_a_push_would_publish(command, model_folder, published):
+    train(model_folder, "ft", [effdim.Callback(**MEASURED)], max_steps=1)
+    callback = effdim.Callback(folder="ft/_effdim", **MEASURED)
+    with pytest.warns(UserWarning, match="publishes the runs in ft/effdim/step-"):
+        train(model_folder, "ft", [callback], push_to_hub=True, hub_strategy="end", max_steps=1)
 
 
 class Collapser(transformers.TrainerCallback):
@@ -166,12 +326,34 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     )
 
 
-def test_the_manuals_examples_run(command):
+def manuals_examples():
     page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    return re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+
+
+def test_the_manuals_recipe_for_a_vision_model_gives_its_states_spectra():
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    (code,) = (code for _, code in manuals_examples() if "dinov2" in code)
+    images = list(map(Image.fromarray, load_sample_images().images))
+    names = {"images": images, "effdim": effdim, "transformers": transformers}
+    exec(code, names)
+    for condition, pixels in [("real", names["pixels"]), ("control", names["shuffled"])]:
+        with torch.no_grad():
+            states = names["vision"](pixels[1:], output_hidden_states=True).hidden_states
+        expected = np.array([svd_spectrum(each[0, 1:]) for each in states[1:]])
+        assert_spectra_close(names["result"].spectra[f"{condition}/raw/1"], expected, 1e-4)
+    assert names["result"].layers.names[-1] == "block 12"
+
+
+def test_the_manuals_examples_run(command):
     tiny.save("base")
     ids = torch.tensor(tiny.prose_ids()[:512]).view(32, 16)
     names = {"rows": [{"input_ids": each, "labels": each} for each in ids], "__name__": "example"}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+    for language, code in manuals_examples():
+        if "dinov2" in code:
+            continue
         if language == "python":
             exec(code, names)
         else:
