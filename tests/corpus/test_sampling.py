@@ -78,11 +78,20 @@ def test_repeats_and_unknown_tokens_are_pointed_out():
         (numbers(0, 50), {"pool": 2, "stride": 19}, "overlap.* 20 or more"),
         (numbers(0, 50), {"length": 4}, "Raise it to 5"),
         (numbers(0, 5), {"pack": False}, "under 8 tokens"),
+        (numbers(0, 50), {"pack": False, "min_tokens": 11}, "min_tokens=11 .* Lower it to 10"),
+        (numbers(0, 50), {"length": 99, "pool": 2}, "50 tokens, too few for .*length=99"),
+        (numbers(0, 50), {"length": 99, "draw": "random"}, "50 tokens, too few for .*length=99"),
+        (numbers(0, 50), {"length": 99, "positions": [60, 70]}, "positions starts after them"),
     ],
 )
 def test_too_little_text_is_an_error(text, settings, message):
     with pytest.raises(EffdimError, match=message):
         cut([text], **settings)
+
+
+def test_a_number_for_sample_tokens_is_pointed_to_the_settings_that_take_one():
+    with pytest.raises(EffdimError, match=r"not a number.*sample.length.*sample.pool"):
+        SampleSettings(tokens="100000").check()
 
 
 def control(kind, seed=0, body=range(100, 130)):

@@ -33,6 +33,11 @@ def text_tokens_per_window(
     assert sample.length is not None
     body = sample.length - len(vocabulary.prefix) - len(vocabulary.suffix)
     least = MIN_TOKENS if dataset.pack else dataset.min_tokens
+    if MIN_TOKENS <= body < least:
+        raise EffdimError(
+            f"dataset.min_tokens={least} is more than the {body} tokens of text that a window "
+            f"holds. Lower it to {body} or less, or raise sample.length."
+        )
     if body < least:
         raise EffdimError(
             f"sample.length={sample.length} leaves room for {body} tokens of text. "

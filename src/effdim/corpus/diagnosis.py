@@ -28,7 +28,8 @@ def too_little(
     dataset = cutter.dataset
     sample = cutter.sample
     name = dataset_name(dataset.source)
-    if windows or (dataset.pack and cutter.seen and pooling.least > 1):
+    is_under_a_window = dataset.pack and not windows and cutter.seen >= MIN_TOKENS
+    if windows or (is_under_a_window and sample.pool == "auto"):
         return _too_few_windows(name, pooling, windows, dataset.pack)
     if unlabelled and not (cutter.seen or cutter.passed):
         return EffdimError(
@@ -54,10 +55,17 @@ def too_little(
             "Lower dataset.min_tokens, or use dataset.pack=true or another dataset.field."
         )
     tokens = counted(cutter.seen, "token")
-    if sample.positions and cutter.seen >= MIN_TOKENS and sample.draw != "random":
-        return EffdimError(f"{name} gives only {tokens}, and sample.positions starts after them.")
+    if sample.offset:
+        tokens += f" from sample.offset={sample.offset} on"
+    if not is_under_a_window:
+        return EffdimError(f"{name} gives only {tokens}. Use a longer text.")
+    if sample.positions and sample.positions[0] >= cutter.seen:
+        return EffdimError(
+            f"{name} gives only {tokens}, and sample.positions starts after them. Lower its start."
+        )
     return EffdimError(
-        f"{name} gives only {tokens} from sample.offset={sample.offset} on. Use a longer text."
+        f"{name} gives only {tokens}, too few for a window of sample.length={sample.length}. "
+        "Lower that, or use a longer text."
     )
 
 
@@ -70,7 +78,8 @@ def _too_few_windows(
         return EffdimError(f"{fills}, and sample.rows={sample.rows} needs 2. Use a longer text.")
     if sample.pool != "auto":
         return EffdimError(
-            f"{fills}, too few for sample.pool={sample.pool}. Lower that, or use a longer text."
+            f"{fills}, too few for sample.pool={sample.pool}. "
+            f"Lower that{' or sample.length' if is_packed else ''}, or use a longer text."
         )
     if is_packed:
         tokens = pooling.least * (sample.length or 0)

@@ -128,6 +128,11 @@ class SampleSettings:
         if self.rows != "auto":  # a task's, which it resolves
             check_choice("sample.rows", self.rows, "all", *REDUCTIONS)
         check_choice("sample.draw", self.draw, "consecutive", "random")
+        if str(self.tokens).isdecimal():
+            raise EffdimError(
+                f"sample.tokens is all or assistant, not a number. For windows of {self.tokens} "
+                "tokens use sample.length, and for more tokens in a sample raise sample.pool."
+            )
         check_choice("sample.tokens", self.tokens, "all", "assistant")
         if self.draw == "random" and (self.offset or self.stride):
             raise EffdimError(
