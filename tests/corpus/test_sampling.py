@@ -189,3 +189,25 @@ def test_a_draw_does_not_favour_text_that_fills_its_blocks_better(no_text_is_sma
     text = "0001 " * 200_000 + "0000002  " * 200_000
     drawn = [x for seed in range(12) for x in starts([text], seed=seed, count=100, length=102)]
     assert drawn.count(1) / len(drawn) == pytest.approx(0.5, abs=0.04)
+
+
+def spaced(start, stop, bytes_per_token):
+    return "".join(f"{number:<{bytes_per_token}}" for number in range(start, stop))
+
+
+@pytest.mark.parametrize("bytes_per_token", [20, 90])
+def test_a_draw_reaches_text_of_many_bytes_a_token(bytes_per_token, no_text_is_small):
+    text = spaced(10_000, 50_000, 6) + spaced(50_000, 90_000, bytes_per_token)
+    drawn = []
+    for seed in range(12):
+        samples, _ = cut([text], draw="random", seed=seed, count=25, length=52)
+        assert all(window == framed(window[1], window[1] + 50) for (window,) in samples)
+        firsts = [window[1] for (window,) in samples]
+        assert len(firsts) == 25 and np.diff(sorted(firsts)).min() >= 50
+        drawn += firsts
+    assert chisquare(np.bincount((np.array(drawn) - 10_000) // 10_000)).pvalue > 0.01
+    assert np.mean(np.array(drawn) >= 50_000) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_text_of_very_few_tokens_for_its_size_still_fills_the_draw(no_text_is_small):
+    assert len(set(starts([spaced(0, 5000, 700)], count=8, length=22))) == 8

@@ -11,7 +11,7 @@ from effdim.corpus.cutting import Cutter
 from effdim.corpus.diagnosis import cutting_notes, too_little, warn_of_content, warn_of_shortfall
 from effdim.corpus.drawing import RandomDraw, drawn_from_text, drawn_from_tokens, drawn_records
 from effdim.corpus.pools import Pooling
-from effdim.corpus.records import Chat, Source, TokenIds
+from effdim.corpus.records import Chat, Source, Text, TokenIds
 from effdim.corpus.selection import Selection
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
 from effdim.corpus.text import Numbered, from_start, running_text
@@ -83,22 +83,23 @@ def _windows(
     def records() -> Iterator[Numbered]:
         return from_start(selection.records(need_labels=True), dataset)
 
+    def contents() -> Iterator[Any]:
+        return (each.record for each in selection.records(need_labels=False))
+
+    def text() -> Text:
+        return running_text(contents(), dataset)
+
     if not dataset.pack and at_random:
         return drawn_records(records, cutter, draw)
     if not dataset.pack:
         return record_windows(records(), cutter)
-    contents: Iterator[Any] = (each.record for each in selection.records(need_labels=False))
-    if selection.kind is TokenIds:
-        tokens = cutter.stream(contents)
-        if at_random:
-            return drawn_from_tokens(tokens, cutter, draw)
-        return running_windows(tokens, cutter, warn)
-    text = running_text(contents, dataset)
-    if not at_random:
-        return running_windows(cutter.tokens(text), cutter, warn)
-    if cutter.sample.pool == "all":
-        return drawn_from_tokens(cutter.tokens(text), cutter, draw)
-    return drawn_from_text(text, cutter, draw)
+    is_text = selection.kind is not TokenIds
+    if is_text and at_random and cutter.sample.pool != "all":
+        return drawn_from_text(text, cutter, draw)
+    tokens = cutter.tokens(text()) if is_text else cutter.stream(contents())
+    if at_random:
+        return drawn_from_tokens(tokens, cutter, draw)
+    return running_windows(tokens, cutter, warn)
 
 
 def _check_kind(kind: type | None, dataset: DatasetSettings, sample: SampleSettings) -> None:
