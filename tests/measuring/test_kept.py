@@ -8,18 +8,24 @@ from sklearn.decomposition import PCA
 
 import effdim
 from effdim import EffdimError
+from effdim.corpus.window import Window
+from effdim.measuring.quantities.states import chosen_rows
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 KEEP = {"keep_states": 40, "keep_components": True}
 
 
-def test_kept_rows_are_the_models_states_at_the_same_places_in_every_window(measure, tmp_path):
-    result, states = measure(pool=2, keep_states=40), tiny.windows(tiny.gpt2(), 4, 64)
+@pytest.mark.parametrize(("kept", "positions"), [(40, 20), (160, 40)])
+def test_kept_rows_are_the_models_states_at_places_that_no_model_decides(
+    measure, tmp_path, kept, positions
+):
+    result = measure(pool=2, keep_states=kept)
+    states = tiny.windows(tiny.gpt2(), 4, 64)
     rows = result.rows()
     assert ",".join(rows) == "sample,window,record,position,token,token_id,label"
-    assert len(rows) == 40
+    assert (len(rows), rows["position"].nunique()) == (kept, positions)
+    assert f"We kept {kept} rows" in result.methods()
     windows = 2 * rows["sample"] + rows["window"]
-    assert len({tuple(each) for _, each in rows.groupby(windows)["position"]}) == 1
     assert (
         rows["token_id"].tolist()
         == np.take(tiny.prose_ids(), 64 * windows + rows["position"]).tolist()
@@ -30,10 +36,39 @@ def test_kept_rows_are_the_models_states_at_the_same_places_in_every_window(meas
         np.testing.assert_allclose(
             result.states(layer), states[windows, layer, rows["position"]], atol=1e-4
         )
-    other = measure(model=tiny.save(tmp_path, tiny.gpt2(1, n_layer=1)), pool=2, keep_states=40)
-    assert other.rows().equals(rows) and not measure(pool=2, keep_states=40, seed=1).rows().equals(
-        rows
-    )
+    other = measure(model=tiny.save(tmp_path, tiny.gpt2(1, n_layer=1)), pool=2, keep_states=kept)
+    assert other.rows().equals(rows)
+    assert not measure(pool=2, keep_states=kept, seed=1).rows().equals(rows)
+
+
+def windows_of(lengths):
+    return [Window(np.zeros(n, int), np.zeros(n, bool), np.ones(n, bool)) for n in lengths]
+
+
+def test_with_enough_positions_each_is_kept_in_every_window_as_released():
+    rng = np.random.default_rng(3)
+    rng.permutation(8)
+    positions = np.flatnonzero(rng.permutation(1024) < 32)
+    expected = [[window, position] for window in range(8) for position in positions]
+    assert chosen_rows(windows_of([1024] * 8), 256, 3, reduced=False).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("windows", "length", "wanted"),
+    [(100, 32, 100), (96, 1024, 1024), (2000, 40, 999), (3, 64, 64)],
+)
+def test_many_windows_give_many_positions_each_in_adjacent_windows(windows, length, wanted):
+    chosen = chosen_rows(windows_of([length] * windows), wanted, 0, reduced=False)
+    places = set(map(tuple, chosen.tolist()))
+    assert len(places) == wanted and len(set(chosen[:, 1])) >= 32
+    pairs = sum(((window + 1) % windows, position) in places for window, position in places)
+    assert pairs >= 20
+
+
+def test_kept_rows_of_unequal_records_are_a_fair_sample_of_their_tokens():
+    windows = windows_of([10, 10, 10, 70] * 100)
+    chosen = np.concatenate([chosen_rows(windows, 200, seed, False) for seed in range(40)])
+    assert np.mean(chosen[:, 1] >= 10) == pytest.approx(0.6, abs=0.02)
 
 
 def test_more_than_there_are_keeps_all_in_order_and_a_view_masks_them(measure):

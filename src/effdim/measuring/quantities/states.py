@@ -1,6 +1,7 @@
 """Rows of the real condition, kept for later questions."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,61 @@ from effdim.corpus.window import Window
 from effdim.geometry.arrays import as_numpy
 from effdim.geometry.views import View, selected
 from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, Size, each_view
+from effdim.messages.wording import counted
 from effdim.runs.contents import Outputs
+from effdim.runs.data import RunData
+from effdim.runs.display import Display
 from effdim.runs.kept import KEPT, NO_VALUE, by_layer, stored_view
 from effdim.settings import Settings
+
+MIN_POSITIONS = 32
+MAX_ADJACENT_WINDOWS = 4
 
 
 def chosen_rows(windows: list[Window], wanted: int, seed: int, reduced: bool) -> np.ndarray:
     """Pairs of a window and a position, in order. They depend on no model.
 
     Positions are taken in a seeded order, each in every window that has it, until there are enough.
+    Where that reaches too few positions, each is taken in only a few windows.
     """
     rng = np.random.default_rng(seed)
     window_ranks = rng.permutation(len(windows))
     position_ranks = rng.permutation(max(map(len, windows)))
-    positions = [np.zeros(1, int) if reduced else np.flatnonzero(x.counted) for x in windows]
-    numbers = np.repeat(np.arange(len(windows)), list(map(len, positions)))
-    pairs = np.column_stack([numbers, np.concatenate(positions)])
-    order = np.lexsort([window_ranks[pairs[:, 0]], position_ranks[pairs[:, 1]]])
-    return pairs[np.sort(order[: min(wanted, len(order))])]
+    by_window = [np.zeros(1, int) if reduced else np.flatnonzero(x.counted) for x in windows]
+    numbers = np.repeat(np.arange(len(windows)), list(map(len, by_window)))
+    positions = np.concatenate(by_window)
+    wanted = min(wanted, len(positions))
+    order = np.lexsort([window_ranks[numbers], position_ranks[positions]])
+
+    reached = len(np.unique(positions[order[:wanted]]))
+    adjacent = int(np.clip(wanted // MIN_POSITIONS, 2, MAX_ADJACENT_WINDOWS))
+    if reached < min(MIN_POSITIONS, len(np.unique(positions))) and adjacent < len(windows):
+        order = _spread_order(numbers, positions, adjacent, rng)
+    chosen = np.sort(order[:wanted])
+    return np.column_stack([numbers[chosen], positions[chosen]])
+
+
+def _spread_order(
+    windows: np.ndarray, positions: np.ndarray, adjacent: int, rng: np.random.Generator
+) -> np.ndarray:
+    """An order of the rows, in groups of adjacent windows at one position, as `cka_floor` needs.
+
+    Any start of it holds each position in proportion to its rows, so it is a fair sample of tokens.
+    """
+    count = windows.max() + 1
+    shifts = rng.integers(count, size=positions.max() + 1)
+    places = (windows + shifts[positions]) % count
+    groups, group_of_row = np.unique(positions * count + places // adjacent, return_inverse=True)
+    position_of_group = groups // count
+
+    # A position's groups are spaced evenly from 0 to 1, in a random order and with a random start.
+    sizes = np.bincount(position_of_group)
+    firsts = np.cumsum(sizes) - sizes
+    shuffled = np.lexsort([rng.random(len(groups)), position_of_group])
+    ranks = shuffled - firsts[position_of_group]
+    starts = rng.random(len(sizes))
+    keys = (ranks + starts[position_of_group]) / sizes[position_of_group]
+    return np.lexsort([places, keys[group_of_row]])
 
 
 class States:
@@ -105,8 +143,14 @@ def _as_bytes(texts: list[Any]) -> np.ndarray:
     return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 
+def methods(run: RunData) -> Iterator[str]:
+    rows = max(len(run.arrays[KEPT.name][f"rows/{view}/window"]) for view in views(run.settings))
+    yield f"We kept {counted(rows, 'row')} of the real condition in each layer, chosen by the seed."
+
+
 QUANTITY = Quantity(
     each_view(States),
+    version=2,
     switch="keep.states",
     reads=("keep.states", "seed"),
     whole_run=True,
@@ -116,4 +160,5 @@ QUANTITY = Quantity(
     by_layer=("states",),
     arrays=(KEPT,),
     outputs=outputs,
+    display=Display(methods=methods),
 )
