@@ -1,6 +1,6 @@
-"""What release 0.1.0 wrote, in a folder called /lab, and what its commands gave.
+"""What each release wrote, in a folder called /lab, and what its commands gave.
 
-Its figures, its page and Hydra's copies of the config are left out, for size.
+Figures, pages and Hydra's copies of the config are left out, for size.
 """
 
 import lzma
@@ -16,7 +16,8 @@ from mlflow import MlflowClient
 
 import effdim
 
-STORED = Path(__file__).parents[1] / "stored" / "release_0.1"
+STORED = Path(__file__).parents[1] / "stored"
+LATER_OPTIONS = {1: "", 2: " metrics.halves=true keep.states=16 keep.components=true"}
 SWEEP = (
     "-m model.id=model dataset.source=bundled:prose,absent.txt threshold=0.8,0.9 sample.count=6 "
     "sample.length=32 views=[no_sinks] tracking.enabled=false hydra.sweep.dir=sweep"
@@ -29,15 +30,18 @@ RUN = (
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
-@pytest.fixture(autouse=True)
-def lab(tmp_path):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=LATER_OPTIONS)
+def version(request, tmp_path):
+    release = STORED / f"release_0.{request.param}"
+    shutil.copytree(STORED / "release_0.1/model", tmp_path / "model")
+    shutil.copytree(release / "outputs", tmp_path / "outputs")
     with closing(sqlite3.connect(tmp_path / "outputs/mlflow.db")) as database:
-        database.executescript(lzma.decompress((STORED / "mlflow.sql.xz").read_bytes()).decode())
+        database.executescript(lzma.decompress((release / "mlflow.sql.xz").read_bytes()).decode())
+    return request.param
 
 
 def assert_same_table(new, old, clipped=False):
-    old = pd.read_csv(STORED / "outputs" / old)
+    old = pd.read_csv(Path("outputs", old))
     if clipped and "metric" in old:  # its intervals on a count could pass 0 and the width
         counts, least = old["metric"] == "effdim", np.where(old["condition"] == "gap", -8, 0)
         for end in ("low", "high"):
@@ -45,22 +49,40 @@ def assert_same_table(new, old, clipped=False):
     pd.testing.assert_frame_equal(pd.read_csv(new)[list(old)], old, rtol=1e-4, atol=1e-5)
 
 
-def test_its_commands_give_the_same_tables(command):
-    assert command(*SWEEP.split())[0] == 1 and command(*RUN.split())[0] == 0
-    tables = [
-        path.relative_to(STORED / "outputs") for path in STORED.glob("outputs/[sr]*/**/*.csv")
-    ]
+def test_its_commands_give_the_same_tables_and_compare_with_the_old(command, version):
+    assert command(*SWEEP.split())[0] == 1
+    assert command(*(RUN + LATER_OPTIONS[version]).split())[0] == 0
+    tables = [path.relative_to("outputs") for path in Path().glob("outputs/[sr]*/**/*.csv")]
     assert len(tables) == 12
     for table in tables:
-        assert_same_table(table, table, clipped=True)
+        assert_same_table(table, table, clipped=version == 1)
+
+    comparison = effdim.compare("sweep/0", "outputs/sweep/0")
+    assert comparison.paired
+    assert not comparison.difference.query("metric == 'effdim'")["mean"].any()
+    with pytest.warns(UserWarning, match="too few samples"):
+        kept = effdim.compare("run", "outputs/run")
+    if version > 1:
+        np.testing.assert_allclose(kept.similarity.query("layer_a == layer_b")["cka"], 1, 1e-5)
+        np.testing.assert_allclose(kept.overlap["overlap"], 1, 1e-5)
+    code, output = command("sweep", "outputs/sweep", module="effdim.report.__main__")
+    assert code == 0 and "Compared 4 runs" in output
 
 
-def test_its_runs_open_whole(tmp_path):
+def test_its_runs_open_whole(tmp_path, version):
     result = effdim.load(tmp_path / "outputs/run")
     assert (len(result.samples), len(result.spectra), len(result.functional)) == (32, 8, 1)
-    assert result.info["format_version"] == 1 and result.plot().axes
+    assert result.info["format_version"] == version and result.plot().axes
+    assert "To keep its predictions" in result.summary()
+    assert f"effdim 0.{version}.0" in result.methods()
     result.save(tmp_path / "copy")
-    assert effdim.load(tmp_path / "copy").profile.equals(result.profile)
+    copy = effdim.load(tmp_path / "copy")
+    assert copy.profile.equals(result.profile)
+    if version > 1:
+        assert len(copy.halves) == 24
+        assert copy.states(1).shape == (16, 8)
+        assert len(copy.rows()) == 16
+        assert len(copy.top_tokens(1, 0, count=2)) == 4
 
 
 @pytest.mark.parametrize("source", [["outputs/sweep"], ["--experiment", "effdim"]])
