@@ -65,6 +65,14 @@ def column_of(
             ) from None
 
 
+def text_column(rows: Iterable[Any], label: str | None, origin: object) -> Iterator[str]:
+    """The one that `column_of` takes without a field, unless there are no rows."""
+    head, _ = _peeked(rows, None)
+    if head:
+        labels = None if label is None else _named(head, label, origin)
+        yield _choose(head, labels, origin, lambda text: None)
+
+
 def _peeked(rows: Iterable[Any], field: str | None) -> tuple[list[Any], Iterator[Any]]:
     """A row is a value, or a mapping with dotted names if nested."""
     flat = (_flat(row) if isinstance(row, dict) else {field or "text": row} for row in rows)

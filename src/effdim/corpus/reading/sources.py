@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -14,7 +15,7 @@ from effdim.corpus.reading.columnar import PARQUET, columnar_rows
 from effdim.corpus.reading.decoding import CHUNK, decoded, opened
 from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
-from effdim.corpus.reading.fields import cells_of, column_of
+from effdim.corpus.reading.fields import cells_of, column_of, text_column
 from effdim.corpus.reading.hub import address_of, hub_files, hub_names, saved_files, streamed_rows
 from effdim.corpus.reading.json_records import json_lines_rows, json_rows
 from effdim.corpus.reading.limits import lines_of
@@ -76,6 +77,18 @@ def read_columns(
         )
 
     return _read(dataset, _Reader(names[0], names[1:], of_table, of_text), downloads, warn)
+
+
+def read_text_column(dataset: DatasetSettings, downloads: Path | None) -> str | None:
+    """The name of the column that is read without `dataset.field`. None if there is no table."""
+    reader: _Reader[str | None] = _Reader(
+        field=None,
+        others=[] if dataset.label is None else [dataset.label],
+        of_table=lambda rows, origin: text_column(rows, dataset.label, origin),
+        of_text=lambda path, file, alone: iter([None]),
+    )
+    with closing(_read(dataset, reader, downloads, lambda text: None)) as names:
+        return next(names, None)
 
 
 def _read(
