@@ -6,6 +6,7 @@ from typing import Any
 from effdim.analyses.analysis import Analysis
 from effdim.analyses.projection.declaration import ANALYSIS as PROJECTION
 from effdim.analyses.skipping.declaration import ANALYSIS as SKIPPING
+from effdim.analyses.tasks.declaration import ANALYSIS as TASKS
 from effdim.errors import EffdimError
 from effdim.runs.data import RunData
 from effdim.settings import Settings
@@ -13,6 +14,7 @@ from effdim.settings import Settings
 ANALYSES: dict[str, Analysis] = {
     "projection": PROJECTION,
     "skipping": SKIPPING,
+    "tasks": TASKS,
 }
 
 

@@ -33,6 +33,11 @@ class TaskSettings:
     bases: list[str] = field(default_factory=lambda: ["pca", "whitened"])
     margin: float = 0.01
 
+    @property
+    def reads_one_column(self) -> bool:
+        """As a run without a task does. The others read pairs, or a folder of several files."""
+        return self.kind not in ("similarity", "retrieval")
+
     def check(self) -> None:
         check_choice("task", self.kind, "none", "classify", "similarity", "retrieval", "neighbours")
         if self.kind == "none" and self != TaskSettings():

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from effdim.analyses.tasks import bases
+from effdim.analyses.tasks.bases import default_widths, possible_cuts
 from effdim.analyses.tasks.choices import Candidate, Scored, choices_table, choose, scores_table
-from effdim.analyses.tasks.grid import default_widths, widths_by_basis
 from effdim.analyses.tasks.splitting import held_out
 
 DEFAULT = Candidate("raw", 6, "none", 64)
@@ -24,8 +24,8 @@ def test_a_basis_is_scikit_learns(basis, standardize, monkeypatch):
     rows = rows_of(200, 12)
     given = StandardScaler().fit_transform(rows.astype(float)) if standardize else rows
     expected = PCA(5, whiten=basis == "whitened").fit_transform(given.astype(float))
-    ours = bases.projected(rows, bases.fit_axes(rows, standardize), basis, 5)
-    ours, expected = bases.at_unit_length(ours), bases.at_unit_length(expected)
+    ours = bases.candidate_vectors(rows, bases.fit_axes(rows, standardize), basis, 5)
+    expected = normalize(expected)
     assert ours @ ours.T == pytest.approx(expected @ expected.T, abs=1e-4)
 
 
@@ -38,8 +38,14 @@ def test_the_default_widths_are_powers_of_two_and_the_layers_effdim():
 def test_no_component_beyond_the_rank_is_scored():
     few, same = bases.fit_axes(rows_of(9, 32)), bases.fit_axes(np.ones((9, 32), np.float32))
     asked = ["whitened", "leading"], [8, 9, 32, 33]
-    assert widths_by_basis(few, *asked) == {"none": [32], "whitened": [8], "leading": [8, 9, 32]}
-    assert widths_by_basis(same, ["pca"], default_widths(same, 0.95)) == {"none": [32]}
+    assert possible_cuts(few, *asked) == [
+        ("none", 32),
+        ("whitened", 8),
+        ("leading", 8),
+        ("leading", 9),
+        ("leading", 32),
+    ]
+    assert possible_cuts(same, ["pca"], default_widths(same, 0.95)) == [("none", 32)]
 
 
 def test_the_choices_follow_their_definitions():
@@ -78,8 +84,9 @@ def test_a_perfect_accuracy_on_few_records_is_uncertain():
 
 def test_each_class_gives_its_share_and_keeps_a_record():
     groups = np.repeat(np.arange(43), [100, 50, 10] + [2] * 20 + [1] * 20)
-    mask = held_out(groups, 0.3, np.random.default_rng(0))
+    mask = held_out(groups, 0.3, np.random.default_rng(0).random(len(groups)))
     taken = np.bincount(groups, mask)
     assert taken[:3].tolist() == [30, 15, 3]
     assert (taken[3:23].sum(), taken[3:23].max(), taken[23:].sum()) == (12, 1, 0)
-    assert not np.array_equal(mask, held_out(groups, 0.3, np.random.default_rng(1)))
+    other = held_out(groups, 0.3, np.random.default_rng(1).random(len(groups)))
+    assert not np.array_equal(mask, other)

@@ -5,7 +5,7 @@ from scipy.special import softmax
 from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression
 
-from effdim.analyses.tasks import evaluators, search
+from effdim.analyses.tasks import evaluators
 from effdim.analyses.tasks.bases import at_unit_length
 from effdim.analyses.tasks.choices import mean_interval
 from effdim.analyses.tasks.evaluators import Judged, Parts
@@ -38,12 +38,12 @@ def test_equal_vectors_are_all_given_the_commonest_class():
 
 @pytest.mark.parametrize("documents", [1, 9, 10, 11, 64, 65, 500])
 def test_a_search_in_blocks_equals_a_plain_one_with_ties_too(documents, monkeypatch):
-    monkeypatch.setattr(search, "QUERIES_PER_BLOCK", 7)
-    monkeypatch.setattr(search, "DOCUMENTS_PER_BLOCK", 64)
+    monkeypatch.setattr(evaluators, "QUERIES_PER_BLOCK", 7)
+    monkeypatch.setattr(evaluators, "DOCUMENTS_PER_BLOCK", 64)
     rng = np.random.default_rng(documents)
     queries, rows = (rng.integers(-3, 4, (n, 4)).astype(np.float32) for n in (30, documents))
     expected = np.argsort(-queries @ rows.T, axis=1, kind="stable")[:, :10]
-    assert np.array_equal(search.nearest(queries, rows, 10), expected)
+    assert np.array_equal(evaluators.nearest(queries, rows, 10), expected)
 
 
 def test_ndcg_is_pytrec_evals_with_graded_judgements():

@@ -1,0 +1,146 @@
+"""All that a task knows before any weights load."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from effdim.analyses.analysis import Inputs, Preparation
+from effdim.analyses.tasks.evaluators import Evaluator
+from effdim.analyses.tasks.reading import Reader, Records
+from effdim.analyses.tasks.splitting import SPLITTERS, Split
+from effdim.corpus.sampling import Corpus
+from effdim.corpus.window import Window
+from effdim.messages import Warn
+from effdim.models.checkpoint import Checkpoint
+from effdim.models.embedder import Embedder, embedder_of
+from effdim.settings import Settings
+
+CHECKED_TEXTS = 8  # of all lengths, so that the export's check pads them
+_CHARACTERS_PER_TOKEN = 64  # a stored text is cut far beyond what the model reads
+
+
+@dataclass(frozen=True)
+class Problem:
+    evaluate: Evaluator | None
+    further_windows: dict[str, list[Window]]  # by part: those that are not the run's sample
+    fit_order: np.ndarray | None
+    counts: dict[str, int]  # of records, pairs or queries, by part
+    embedder: Embedder
+    is_from_files: bool
+    # What an export is checked by, by sentence-transformers' method: texts, and where they are.
+    checked_texts: dict[str, list[str]]
+    checked_places: dict[str, tuple[str, list[int]]]
+
+
+def with_the_models_own(settings: Settings, checkpoint: Checkpoint) -> Settings:
+    """A sentence-transformers model's pooling, length and prompts, where the user gave none."""
+    own = embedder_of(checkpoint)
+    sample = settings.sample
+    dataset = settings.dataset
+    task = settings.task
+    is_retrieval = task.kind == "retrieval"
+    if sample.rows == "auto":
+        sample = replace(sample, rows=own.rows)
+    if sample.length is None:
+        sample = replace(sample, length=own.length)
+    if dataset.prefix is None:
+        dataset = replace(dataset, prefix=own.document_prompt if is_retrieval else own.prompt)
+    if is_retrieval and task.query_prefix is None:
+        task = replace(task, query_prefix=own.query_prompt)
+    return replace(settings, sample=sample, dataset=dataset, task=task)
+
+
+def task_inputs(preparation: Preparation) -> Inputs:
+    settings = preparation.settings
+    warn = preparation.log.warner("task")
+    embedder = embedder_of(preparation.checkpoint)
+    if settings.site.startswith("module:"):  # whose width they were not made for
+        embedder = replace(embedder, modules=())
+    if embedder.lacking:
+        warn(
+            f"The default is not what sentence-transformers makes of {settings.model.id}: effdim "
+            f"cannot reproduce {', or '.join(embedder.lacking)}. It scores the "
+            f"{settings.sample.rows} row of each text."
+        )
+    reader = Reader(preparation, embedder)
+    split = SPLITTERS[settings.task.kind](reader)
+    _warn_of_overlap(split, settings.task.kind, warn)
+
+    parts = {"fit": split.fit, "validation": split.validation, "test": split.test}
+    windows = {name: part.windows for name, part in parts.items() if part is not None}
+    counts = {name: len(each) for name, each in windows.items()}
+    if split.validation is None:
+        counts |= {"validation": counts["fit"] // 2, "test": counts["test"] // 2}
+    if (settings.sample.pool, settings.sample.draw) == ("all", "consecutive"):
+        corpus = _as_one_sample(split.fit)
+        del windows["fit"]
+    else:
+        corpus = reader.samples_of(split.fit)
+    texts, places = _to_check(split, settings)
+    problem = Problem(
+        evaluate=split.evaluate,
+        further_windows=windows,
+        fit_order=split.fit_order,
+        counts=counts,
+        embedder=embedder,
+        is_from_files=preparation.checkpoint.module is None,
+        checked_texts=texts,
+        checked_places=places,
+    )
+    further = [window for part in windows.values() for window in part]
+    key = [split.answers, counts, list(windows), embedder.digest, places]
+    return Inputs(further, problem, key, corpus)
+
+
+def _as_one_sample(fit: Records) -> Corpus:
+    corpus = fit.corpus
+    if len(fit) == len(corpus.samples[0]):
+        return corpus
+    marks = f"{corpus.records_sha256} {fit.numbers.tolist()}"
+    digest = hashlib.sha256(marks.encode()).hexdigest()
+    return replace(corpus, samples=[fit.windows], records_sha256=digest)
+
+
+def _warn_of_overlap(split: Split, kind: str, warn: Warn) -> None:
+    def contents(records: Records) -> list[str | bytes]:
+        pairs = zip(records.texts, records.windows, strict=True)
+        return [text.strip() if text else window.ids.tobytes() for text, window in pairs]
+
+    others = [split.validation] if kind == "retrieval" else [split.fit, split.validation]
+    seen = {each for part in others if part is not None for each in contents(part)}
+    test = contents(split.test)
+    shared = sum(each in seen for each in test)
+    if shared:
+        warn(
+            f"{shared:,} of the {len(test):,} test texts are also among those that fit or "
+            "validate, which can flatter the scores. Remove the repeats to be sure."
+        )
+
+
+def _to_check(
+    split: Split, settings: Settings
+) -> tuple[dict[str, list[str]], dict[str, tuple[str, list[int]]]]:
+    parts = {"encode": "fit"}
+    if settings.task.kind == "retrieval":
+        parts |= {"encode_query": "validation"}
+    texts = {}
+    places = {}
+    for method, part in parts.items():
+        records: Records = getattr(split, part)
+        by_length = np.argsort([len(window) for window in records.windows], kind="stable")
+        spread = np.linspace(0, len(records) - 1, min(CHECKED_TEXTS, len(records))).round()
+        chosen = np.isin(np.arange(len(records)), by_length[spread.astype(int)])
+        found = records.only(chosen).texts
+        if None in found:
+            return {}, {}
+        texts[method] = [_as_read(text or "", settings) for text in found]
+        places[method] = (part, np.flatnonzero(chosen).tolist())
+    return texts, places
+
+
+def _as_read(text: str, settings: Settings) -> str:
+    assert settings.sample.length is not None
+    text = text.removeprefix("\ufeff")[: _CHARACTERS_PER_TOKEN * max(settings.sample.length, 256)]
+    return re.sub(r"\r\n?", "\n", text) if settings.dataset.newlines == "lf" else text

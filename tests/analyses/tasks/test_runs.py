@@ -1,0 +1,304 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import pytrec_eval
+import task_data
+from scipy.stats import spearmanr
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+from task_data import csv, labelled, layer_vectors
+
+import effdim
+from effdim.analyses.tasks import vectors
+from effdim.errors import EffdimError, EffdimWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore:The test set is too small")
+PAIRS = {"task": "similarity", "pair": ["a", "b"], "label": "score"}
+PLACE = ["view", "layer", "basis", "k"]
+
+
+def default_of(result):
+    return result.choices.set_index("choice").loc["default"]
+
+
+def warnings_of(*arguments, **keywords):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EffdimWarning)
+        return "\n".join(effdim.measure(*arguments, **keywords).info["warnings"])
+
+
+@pytest.fixture
+def each_task(request, classes, tmp_path):
+    task_data.beir(tmp_path / "beir")
+    return {
+        "classify": classes,
+        "similarity": PAIRS | {"source": csv(task_data.pairs(60), tmp_path / "pairs.csv")},
+        "retrieval": {"task": "retrieval", "source": tmp_path / "beir"},
+        "neighbours": {"task": "neighbours", "source": classes["source"]},
+    }[request.param]
+
+
+def test_a_classification_is_scikit_learns_on_the_fit_records(model_folder, classes):
+    bases = ["pca", "whitened", "leading"]
+    result = effdim.measure(model_folder, **classes, widths=[4, 16], bases=bases, keep_states=999)
+    train, test = (pd.read_csv(classes[name], dtype=str) for name in ("source", "test"))
+    is_fit = train.index.isin(result.rows()["record"])
+    assert train[~is_fit]["category"].value_counts().to_dict() == {"007": 10, "7": 10, "=cat": 10}
+    assert result.samples["rows"].unique().tolist() == [120]
+
+    tables = [train[is_fit], train[~is_fit], test]
+    parts = [layer_vectors(model_folder, table["text"], 2) for table in tables]
+    rows = result.scores.query("layer == 2")
+    assert len(rows) == 7 and rows["score"].nunique() > 2
+    for row in rows.itertuples():
+        cut = [part[:, : row.k] for part in parts]
+        if row.basis in ("pca", "whitened"):
+            cut = list(
+                map(PCA(row.k, whiten=row.basis == "whitened").fit(parts[0]).transform, parts)
+            )
+        oracle = LogisticRegression(C=30, tol=1e-10, solver="newton-cg")
+        oracle.fit(normalize(cut[0]), tables[0]["category"])
+        expected = [oracle.score(normalize(cut[at]), tables[at]["category"]) for at in (1, 2)]
+        assert [row.validation, row.score] == pytest.approx(expected)
+    assert ",".join(result.choices) == (
+        "choice,view,layer,layer_name,basis,k,validation,score,low,high,gain,gain_low,gain_high"
+    )
+    assert default_of(result)[["layer", "basis", "k"]].tolist() == [3, "none", 32]
+
+
+PROMPTS = {"prompts": {"query": "ask: ", "document": "a text: "}, "default_prompt_name": "query"}
+
+
+@pytest.mark.parametrize(
+    ("is_encoder", "options"),
+    [
+        (True, {"pooling": "cls", "further": ["Dense", "LayerNorm", "Normalize"]}),
+        (True, {"include_prompt": False, "further": ["Normalize"], "truncate_dim": 20} | PROMPTS),
+        (False, {"pooling": "lasttoken"} | PROMPTS),
+    ],
+)
+def test_the_default_is_what_encode_gives(is_encoder, options, bert_folder, model_folder, tmp_path):
+    model = task_data.embedder(bert_folder if is_encoder else model_folder, **options)
+    model.save(str(tmp_path / "own"), create_model_card=False)
+    tables = [task_data.pairs(40, seed) for seed in (0, 1)]
+    tables[1].loc[0, "a"] = "\n  Spaces, CRLF\r\nand a </s> count. "
+    files = {
+        "source": csv(tables[0], tmp_path / "a.csv"),
+        "test": csv(tables[1], tmp_path / "b.csv"),
+    }
+    expected = [
+        spearmanr(
+            model.similarity_pairwise(*map(model.encode, (x.a.tolist(), x.b.tolist()))), x.score
+        )
+        for x in tables
+    ]
+    for given in (tmp_path / "own", model):
+        result = effdim.measure(given, **PAIRS, **files, widths=[8])
+        default = default_of(result)
+        assert [default["validation"], default["score"]] == pytest.approx([x[0] for x in expected])
+        assert default["k"] == model.encode("a").size
+    lengths = [len(x) for x in model.tokenizer(tables[0][["a", "b"]].stack().tolist())["input_ids"]]
+    if "prompts" not in options:
+        assert f"{sum(x > 40 for x in lengths)} of 80 records were cut" in str(result.info["notes"])
+
+
+def test_a_pooling_that_cannot_be_reproduced_is_named(bert_folder, classes):
+    model = task_data.embedder(bert_folder, pooling="max")
+    with pytest.warns(EffdimWarning, match=r"cannot reproduce its pooling \(max\)"):
+        effdim.measure(model, **classes, widths=[8], at_layers=[3])
+
+
+@pytest.mark.parametrize("splits", [("test", "dev", "train"), ("test", "train"), ("test",)])
+def test_retrieval_is_pytrec_evals_on_encodes_vectors(splits, bert_folder, tmp_path):
+    documents, queries, qrels = task_data.beir(tmp_path / "beir", splits)
+    model = task_data.embedder(bert_folder, further=["Dense"], **PROMPTS)
+    result = effdim.measure(model, task="retrieval", source=tmp_path / "beir", widths=[8])
+    rows = model.encode_document(list(documents.values()))
+    asked = model.encode_query(list(queries.values()))
+    pca = PCA(8).fit(rows)
+    for basis, change in [("none", np.asarray), ("pca", pca.transform)]:
+        cosines = normalize(change(asked)) @ normalize(change(rows)).T
+        run = pd.DataFrame(cosines, list(queries), list(documents), float).to_dict("index")
+        run = {id: {x: run[id][x] for x in documents if x != id} for id in queries}  # as BEIR does
+        expected = [
+            pd.DataFrame(
+                pytrec_eval.RelevanceEvaluator(qrels[x], {"ndcg_cut.10"}).evaluate(run)
+            ).mean(axis=None)
+            for x in splits[:2]
+        ]
+        ours = result.scores.query(f"layer == 3 and basis == '{basis}'").iloc[0]
+        found = [ours["score"], ours["validation"]]
+        assert (found if splits[1:] else [np.mean(found)]) == pytest.approx(expected)
+
+
+def test_neighbours_are_counted_against_the_default_vectors(model_folder, classes):
+    keywords = {"task": "neighbours", "source": classes["source"], "test": classes["test"]}
+    result = effdim.measure(model_folder, **keywords, widths=[8], keep_states=999)
+    fit = pd.read_csv(classes["source"])["text"][result.rows()["record"]]
+    test = pd.read_csv(classes["test"])["text"]
+
+    def nearest(layer):
+        rows, asked = (normalize(layer_vectors(model_folder, x, layer)) for x in (fit, test))
+        return np.argsort(-asked @ rows.T)[:, :10]
+
+    kept = [len(np.intersect1d(a, b)) / 10 for a, b in zip(nearest(1), nearest(3), strict=True)]
+    whole = result.scores.query("basis == 'none'").set_index("layer")["score"]
+    assert [whole[1], whole[3]] == pytest.approx([np.mean(kept), 1])
+
+
+def test_the_test_labels_decide_nothing(model_folder, classes, tmp_path):
+    table = pd.read_csv(classes["test"], dtype=str)
+    table["category"] = np.random.default_rng(0).permutation(table["category"])
+    honest = effdim.measure(model_folder, **classes, cache_dir=tmp_path)
+    shuffled = classes | {"test": csv(table, tmp_path / "test.csv")}
+    other = effdim.measure(model_folder, **shuffled, cache_dir=tmp_path)
+    for name in ("scores", "choices"):
+        columns = [*PLACE, "validation"]
+        pd.testing.assert_frame_equal(honest.tables[name][columns], other.tables[name][columns])
+    assert honest.choices["score"].min() > 0.5 > other.choices["score"].max()
+
+
+def test_with_random_labels_the_best_is_no_better_than_chance(model_folder):
+    labels = np.random.default_rng(0).integers(2, size=200)
+    result = effdim.measure(model_folder, labelled(200)["text"], task="classify", label=labels)
+    best = result.choices.set_index("choice").loc["best"]
+    assert best["low"] < 0.5 < best["high"] and best["validation"] > 0.55
+    assert "on 60 test records" in result.summary()
+
+
+@pytest.mark.parametrize(
+    "each_task", ["classify", "similarity", "retrieval", "neighbours"], indirect=True
+)
+def test_some_layers_score_as_in_the_whole_run(each_task, model_folder, tmp_path, no_weights):
+    views = {"views": ["raw", "no_sinks.standardized"], "widths": [8], "bases": ["pca"]}
+    alone = effdim.measure(model_folder, **each_task, **views, at_layers=[1])
+    whole = effdim.measure(model_folder, **each_task, **views, cache_dir=tmp_path)
+    no_weights()
+    served = effdim.measure(model_folder, **each_task, **views, at_layers=[1], cache_dir=tmp_path)
+    expected = whole.scores.query("layer in (1, 3)").reset_index(drop=True)
+    for result in (alone, served):
+        pd.testing.assert_frame_equal(result.scores, expected, check_exact=True)
+
+
+def test_other_widths_bases_and_margins_need_no_weights(
+    model_folder, classes, tmp_path, no_weights
+):
+    other = {"widths": [5], "bases": ["leading"], "margin": 0.5}
+    fresh = effdim.measure(model_folder, **classes, **other)
+    effdim.measure(model_folder, **classes, cache_dir=tmp_path)
+    no_weights()
+    warm = effdim.measure(model_folder, **classes, **other, cache_dir=tmp_path)
+    pd.testing.assert_frame_equal(warm.choices, fresh.choices, check_exact=True)
+    assert warm.choices["k"][2] == 5
+    warm.save(tmp_path / "run")
+    loaded = effdim.load(tmp_path / "run")
+    pd.testing.assert_frame_equal(loaded.scores, fresh.scores)
+    assert loaded.summary() == fresh.summary() and loaded.methods() == fresh.methods()
+
+
+def test_another_dense_module_is_not_served_from_the_cache(bert_folder, classes, tmp_path):
+    model = task_data.embedder(bert_folder, further=["Dense"])
+    keywords = classes | {"widths": [4], "at_layers": [3], "cache_dir": tmp_path / "cache"}
+    model.save(str(tmp_path / "own"), create_model_card=False)
+    before = effdim.measure(tmp_path / "own", **keywords)
+    model[2].linear.weight.data[:, 2:] = 0
+    model[2].save(str(tmp_path / "own/2_Dense"))
+    assert not effdim.measure(tmp_path / "own", **keywords).scores.equals(before.scores)
+
+
+def test_vectors_that_go_through_the_disk_give_the_same(model_folder, classes, monkeypatch):
+    expected = effdim.measure(model_folder, **classes, widths=[8]).scores
+    monkeypatch.setattr(vectors, "BYTES_IN_MEMORY", 7 * 4 * 32 * 4)  # 7 records
+    assert effdim.measure(model_folder, **classes, widths=[8]).scores.equals(expected)
+
+
+def test_a_smaller_pool_and_a_control_change_the_counts_alone(model_folder, classes):
+    expected = effdim.measure(model_folder, **classes, widths=[8]).scores
+    result = effdim.measure(
+        model_folder, **classes, widths=[8], pool=40, count=3, control="untrained"
+    )
+    pd.testing.assert_frame_equal(result.scores, expected)
+    assert result.samples.groupby("condition")["sample"].nunique().tolist() == [3, 3]
+
+
+def test_what_makes_scores_doubtful_is_said(model_folder, tmp_path):
+    train = labelled(60)
+    train.loc[:1, "category"] = "rare"
+    train.loc[2:4, "category"] = None
+    test = pd.concat([labelled(9, seed=1), train[10:12]], ignore_index=True)
+    test.loc[0, "category"] = "new"
+    files = {"source": csv(train, tmp_path / "a.csv"), "test": csv(test, tmp_path / "b.csv")}
+    said = warnings_of(model_folder, task="classify", label="category", **files, widths=[8, 33])
+    for words in (
+        "2 of the 11 test texts are also among",
+        "1 of the 4 classes ('rare') are too rare to split",
+        "Skipped 3 records with no label",
+        "the label of 1 test record ('new')",
+        "too small to tell the choices apart: its 11 records",
+        "[33] are more than",
+    ):
+        assert words in said
+
+
+@pytest.mark.parametrize(
+    ("change", "keywords", "cause"),
+    [
+        (lambda x: x, {"label": None}, "needs the column of classes"),
+        (lambda x: x, {"label": "intent"}, "no column 'intent'. Its columns: 'text', 'category'"),
+        (lambda x: x.assign(category="a"), {}, "Every record to fit on has the label 'a'"),
+        (lambda x: x.assign(category=None), {}, "No record of train.csv has a label"),
+        (lambda x: x.assign(category=x.index / 7), {}, "For scores of pairs, use task=similarity"),
+        (lambda x: x.replace("=cat", "seven"), {}, "'7' and 'seven' are one number"),
+        (lambda x: x.assign(category=x.index % 3), {}, "none of those to fit on"),
+        (lambda x: x.rename(columns={"category": "y"}), {"label": "y"}, "task.test: .* no column"),
+        (lambda x: x.rename(columns={"text": "body"}), {}, "text in 'text', and .* in 'body'"),
+        (lambda x: x[:7], {}, "needs 3 validation records or more"),
+        (lambda x: x, {"test": "absent.csv"}, "task.test=absent.csv does not exist"),
+        (lambda x: x, {"pack": True}, "one vector a record"),
+    ],
+)
+def test_bad_classes_are_refused(
+    change, keywords, cause, model_folder, classes, tmp_path, no_weights
+):
+    no_weights()
+    source = csv(change(labelled(60)), tmp_path / "train.csv")
+    with pytest.raises(EffdimError, match=cause):
+        effdim.measure(model_folder, **classes | {"source": source} | keywords)
+
+
+@pytest.mark.parametrize(
+    ("score", "cause"),
+    [("three", "'three' in 'score', which is not a number"), ("inf", "not a number"), (2, "Every")],
+)
+def test_bad_scores_are_refused(score, cause, model_folder, tmp_path, no_weights):
+    no_weights()
+    source = csv(task_data.pairs(20).assign(score=score), tmp_path / "pairs.csv")
+    with pytest.raises(EffdimError, match=cause):
+        effdim.measure(model_folder, **PAIRS, source=source)
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "cause"),
+    [
+        (
+            "qrels/test.tsv",
+            "q1\td999\t1",
+            "documents that corpus.jsonl lacks: 1 id, such as 'd999'",
+        ),
+        ("qrels/dev.tsv", "q999\td1\t1", "queries that queries.jsonl lacks"),
+        ("qrels/test.tsv", "q1\td2\thigh", "a whole number as the score"),
+        ("qrels/test.tsv", "q1\td1\t9", "two scores"),
+        ("corpus.jsonl", '\n{"_id": "d1", "text": "again"}', "Two records .* the id 'd1'"),
+        ("queries.jsonl", '\n{"id": 1}', 'Record 41 of .* needs an "_id"'),
+    ],
+)
+def test_a_bad_collection_is_refused(file, line, cause, model_folder, tmp_path, no_weights):
+    no_weights()
+    task_data.beir(tmp_path)
+    with (tmp_path / file).open("a") as opened:
+        opened.write(line)
+    with pytest.raises(EffdimError, match=cause):
+        effdim.measure(model_folder, task="retrieval", source=tmp_path)
