@@ -11,6 +11,9 @@ report      a job's files and figures, and reports on many runs
 server      a report on 1,000 runs from an MLflow server
 compare     effdim.compare on two runs of XL shape
 draw        64 random windows from a 1 GB file
+scifact     all of a retrieval's grid, beside one SentenceTransformer.encode of the same texts
+banking77   the same for a classification
+documents   the memory of a retrieval over many documents, at width 768 and 13 layers
 """
 
 import argparse
@@ -21,7 +24,7 @@ from tempfile import TemporaryDirectory
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE), str(HERE.parent / "src")]  # runs without an install
 
-from benchmarks import commands, passes  # noqa: E402
+from benchmarks import commands, passes, tasks  # noqa: E402
 
 WORK = {
     each.__name__: each
@@ -33,6 +36,9 @@ WORK = {
         commands.server,
         commands.compare,
         commands.draw,
+        tasks.scifact,
+        tasks.banking77,
+        tasks.documents,
     )
 }
 
@@ -51,6 +57,10 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=4, help="samples in a run")
     parser.add_argument("--pool", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--texts", type=Path, default=Path(), help="holds scifact/ and banking77_{train,test}.csv"
+    )
+    parser.add_argument("--documents", type=int, default=200_000)
     parser.add_argument("--tf32", action="store_true", help="for effdim only, to show its effect")
     parser.add_argument(
         "--baselines",
