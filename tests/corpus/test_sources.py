@@ -16,8 +16,8 @@ import pytest
 
 from effdim import EffdimError
 from effdim.corpus.reading.sources import read_records
+from effdim.corpus.selection import filled, running_text
 from effdim.corpus.settings import DatasetSettings
-from effdim.corpus.text import filled, running_text
 
 RECORDS = [
     "Café, then tea; no more.",
@@ -223,7 +223,7 @@ def test_what_cannot_be_read_for_sure_is_refused(tmp_path, name, content, settin
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
 def test_a_record_beyond_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("effdim.corpus.reading.limits.MAX_RECORD", 100_000)
+    monkeypatch.setattr("effdim.corpus.reading.decoding.MAX_RECORD", 100_000)
     with pytest.raises(EffdimError, match="record of over 100,000"):
         read(written(tmp_path, name, json.dumps({"text": "x" * 500_000})))
 

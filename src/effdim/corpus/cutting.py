@@ -12,11 +12,12 @@ import numpy as np
 
 from effdim.corpus.chats import check_turns
 from effdim.corpus.records import Chat, Record, TokenIds
+from effdim.corpus.selection import Numbered, utf8
 from effdim.corpus.settings import DatasetSettings, SampleSettings
-from effdim.corpus.text import Numbered, utf8
 from effdim.corpus.tokens import pieces_of, token_stream
 from effdim.corpus.window import Vocabulary, Window
 from effdim.errors import EffdimError
+from effdim.messages import Warn
 
 MIN_TOKENS = 3  # in a window of running text
 HASHED_CHARACTERS = 65_536  # of a record; as many for every model, so that runs can be paired
@@ -177,3 +178,35 @@ class Cutter:
     def _hashed(self, piece: str) -> str:
         self.digest.update(utf8(piece))
         return piece
+
+
+def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterator[Window]:
+    sample = cutter.sample
+    between_samples = sample.stride - cutter.body * sample.pool if sample.stride else 0
+    cutter.passed = _skip(tokens, sample.offset)
+    made = 0
+    while len(body := list(first(tokens, cutter.body))) == cutter.body:
+        yield cutter.window(body)
+        made += 1
+        if between_samples and made % sample.pool == 0:
+            _skip(tokens, between_samples)
+    cutter.seen = len(body)
+    short = cutter.window(body)
+    if not made and sample.pool in (1, "all") and len(body) >= MIN_TOKENS and short.counted.any():
+        warn(
+            f"The text is shorter than a window: its {len(body)} tokens are measured whole. "
+            "Counts from windows of different lengths cannot be compared."
+        )
+        yield short
+
+
+def record_windows(records: Iterable[Numbered], cutter: Cutter) -> Iterator[Window]:
+    for each in records:
+        if cutter.passed < cutter.sample.offset:
+            cutter.passed += sum(1 for _ in cutter.tokens(each.record, each.number))
+        elif window := cutter.record_window(each):
+            yield window
+
+
+def _skip(tokens: Iterator[int], count: int) -> int:
+    return sum(1 for _ in first(tokens, count))

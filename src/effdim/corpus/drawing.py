@@ -16,7 +16,7 @@ import numpy as np
 
 from effdim.corpus.cutting import Cutter, first
 from effdim.corpus.records import Text
-from effdim.corpus.text import Numbered, utf8
+from effdim.corpus.selection import Numbered, utf8
 from effdim.corpus.window import Window
 from effdim.messages import Progress
 

@@ -6,15 +6,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from effdim.corpus.consecutive import record_windows, running_windows
-from effdim.corpus.cutting import Cutter
+from effdim.corpus.cutting import Cutter, record_windows, running_windows
 from effdim.corpus.diagnosis import cutting_notes, too_little, warn_of_content, warn_of_shortfall
 from effdim.corpus.drawing import RandomDraw, drawn_from_text, drawn_from_tokens, drawn_records
 from effdim.corpus.pools import Pooling
 from effdim.corpus.records import Chat, Source, Text, TokenIds
-from effdim.corpus.selection import Selection
+from effdim.corpus.selection import Numbered, Selection, from_start, running_text
 from effdim.corpus.settings import DatasetSettings, SampleSettings, dataset_name
-from effdim.corpus.text import Numbered, from_start, running_text
 from effdim.corpus.window import Sample, Vocabulary, Window
 from effdim.errors import EffdimError
 from effdim.messages import Progress, Warn, no_progress

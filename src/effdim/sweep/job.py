@@ -12,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from effdim.console.terminal import progress_bar, say
-from effdim.corpus.checking import mistake_in
+from effdim.corpus.selection import mistake_in
 from effdim.errors import EffdimError, first_line
 from effdim.messages.credentials import redact
 from effdim.messages.wording import size_text

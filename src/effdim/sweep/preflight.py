@@ -14,7 +14,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from effdim.console.terminal import say
-from effdim.corpus.checking import mistake_in
+from effdim.corpus.selection import mistake_in
 from effdim.errors import EffdimError
 from effdim.messages.credentials import redact
 from effdim.runs.labels import run_names

@@ -7,8 +7,8 @@ from io import BufferedReader
 from typing import Any
 
 from effdim.corpus.chats import CHAT_COLUMNS
+from effdim.corpus.reading.decoding import PEEK_CHARACTERS
 from effdim.corpus.reading.fields import is_named
-from effdim.corpus.reading.limits import PEEK_CHARACTERS
 
 PARQUET = b"PAR1\x15"
 _TEXTUAL = re.compile("string|arrow.json")

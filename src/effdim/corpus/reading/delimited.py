@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import mode
 from typing import IO, Any, NamedTuple
 
+from effdim.corpus.reading.decoding import MAX_RECORD, PEEK_CHARACTERS, lines_of, peek
 from effdim.corpus.reading.fields import is_named
-from effdim.corpus.reading.limits import MAX_RECORD, PEEK_CHARACTERS, lines_of, peek
 from effdim.errors import EffdimError
 from effdim.messages import Warn
 from effdim.messages.wording import counted

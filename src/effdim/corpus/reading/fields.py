@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Any
 
 from effdim.corpus.chats import chat_column, chat_in
-from effdim.corpus.reading.limits import peek
+from effdim.corpus.reading.decoding import peek
 from effdim.corpus.records import Chat, Entry, Labelled, TokenIds, label_of, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn

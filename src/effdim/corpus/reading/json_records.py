@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from effdim.corpus.chats import chat_column
-from effdim.corpus.reading.decoding import CHUNK
+from effdim.corpus.reading.decoding import CHUNK, JSON_STRING, check_json, check_size, lines_of
 from effdim.corpus.reading.fields import is_named
-from effdim.corpus.reading.limits import JSON_STRING, check_json, check_size, lines_of
 from effdim.corpus.records import TokenIds, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn

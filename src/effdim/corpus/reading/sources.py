@@ -12,13 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any, Generic, NoReturn, TypeVar
 
 from effdim.corpus.reading.columnar import PARQUET, columnar_rows
-from effdim.corpus.reading.decoding import CHUNK, decoded, opened
+from effdim.corpus.reading.decoding import CHUNK, decoded, lines_of, opened
 from effdim.corpus.reading.delimited import delimited_rows
 from effdim.corpus.reading.download import download
 from effdim.corpus.reading.fields import cells_of, column_of, text_column
 from effdim.corpus.reading.hub import address_of, hub_files, hub_names, saved_files, streamed_rows
 from effdim.corpus.reading.json_records import json_lines_rows, json_rows
-from effdim.corpus.reading.limits import lines_of
 from effdim.corpus.records import Entry
 from effdim.corpus.settings import BUNDLED, DatasetSettings
 from effdim.errors import EffdimError
