@@ -143,7 +143,8 @@ def settings_from(keywords: dict[str, Any]) -> Settings:
     settings = Settings()
     settings.tracking.enabled = False
     settings.cache.enabled = keywords.get("cache_dir") is not None
-    if blocks := re.fullmatch(r"block(\d+)", str(keywords.get("control"))):
+    blocks = re.fullmatch(r"block(\d+)", str(keywords.get("control")))
+    if blocks:
         keywords = {"block_size": int(blocks[1])} | keywords | {"control": "block"}
     if keywords.get("task") not in (None, "none"):
         for key, value in TASK_DEFAULTS.items():

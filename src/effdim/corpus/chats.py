@@ -82,7 +82,8 @@ def chat_in(row: Mapping[str, Any], column: str, turns: list[Turn]) -> Chat:
         turns = [{"role": "system", "content": system}, *turns]
 
     options: dict[str, Any] = {}
-    if tools := _parsed(row, "tools", list):
+    tools = _parsed(row, "tools", list)
+    if tools:
         options["tools"] = tools
     if column == "prompt":
         is_begun = turns[-1]["role"] == "assistant"

@@ -185,11 +185,13 @@ def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterat
     between_samples = sample.stride - cutter.body * sample.pool if sample.stride else 0
     cutter.passed = _skip(tokens, sample.offset)
     made = 0
-    while len(body := list(first(tokens, cutter.body))) == cutter.body:
+    body = list(first(tokens, cutter.body))
+    while len(body) == cutter.body:
         yield cutter.window(body)
         made += 1
         if between_samples and made % sample.pool == 0:
             _skip(tokens, between_samples)
+        body = list(first(tokens, cutter.body))
     cutter.seen = len(body)
     short = cutter.window(body)
     if not made and sample.pool in (1, "all") and len(body) >= MIN_TOKENS and short.counted.any():
@@ -204,7 +206,9 @@ def record_windows(records: Iterable[Numbered], cutter: Cutter) -> Iterator[Wind
     for each in records:
         if cutter.passed < cutter.sample.offset:
             cutter.passed += sum(1 for _ in cutter.tokens(each.record, each.number))
-        elif window := cutter.record_window(each):
+            continue
+        window = cutter.record_window(each)
+        if window:
             yield window
 
 

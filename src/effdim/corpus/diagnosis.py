@@ -157,7 +157,8 @@ def warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -
     windows = [window for sample in samples for window in sample]
     bodies = [window.body for window in windows]
     unknown = sum(int((body == vocabulary.unknown).sum()) for body in bodies)
-    if (share := unknown / max(1, sum(map(len, bodies)))) > UNKNOWN_SHARE:
+    share = unknown / max(1, sum(map(len, bodies)))
+    if share > UNKNOWN_SHARE:
         warn(f"{share:.0%} of the tokens are the unknown token: the model cannot read this text.")
     if any(map(_is_padded, windows)):
         warn(
@@ -165,7 +166,8 @@ def warn_of_content(samples: list[Sample], vocabulary: Vocabulary, warn: Warn) -
         )
     marks = [*vocabulary.template_marks, *_TEMPLATE_MARKS]
     texts = (vocabulary.decode(body.tolist()) for body in bodies[:_BODIES_SEARCHED])
-    if mark := next((mark for text in texts for mark in marks if mark in text), None):
+    mark = next((each for text in texts for each in marks if each in text), None)
+    if mark:
         warn(
             f"The text holds {mark!r}, so it seems to be chat data, and is measured as plain "
             "characters. Give the turns as a column of messages in JSON Lines or Parquet, or the "

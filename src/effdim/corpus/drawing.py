@@ -80,8 +80,10 @@ def drawn_records(
 
 def drawn_from_tokens(tokens: Iterator[int], cutter: Cutter, draw: RandomDraw) -> Iterator[Window]:
     def bodies() -> Iterator[list[int]]:
-        while len(body := list(first(tokens, cutter.body))) == cutter.body:
+        body = list(first(tokens, cutter.body))
+        while len(body) == cutter.body:
             yield body
+            body = list(first(tokens, cutter.body))
         cutter.seen += len(body)
 
     drawn, _ = draw.lowest(bodies(), draw.needed)

@@ -31,7 +31,8 @@ def filled(entries: Iterable[Entry], newlines: str) -> Iterator[Numbered]:
     for number, entry in enumerate(entries):
         record = entry.record if isinstance(entry, Labelled) else entry
         if not isinstance(record, TokenIds | Chat):
-            if not (text := _unless_blank(_tidied(record, newlines))):
+            text = _unless_blank(_tidied(record, newlines))
+            if not text:
                 continue
             record = text
         kinds.add(type(record))
@@ -110,13 +111,14 @@ def _from(start: str, chunks: Iterator[str]) -> Text | None:
     recent = ""
     for chunk in chunks:
         recent = recent[-len(start) :] + chunk
-        if (at := recent.find(start)) >= 0:
+        at = recent.find(start)
+        if at >= 0:
             return chain([recent[at:]], chunks)
     return None
 
 
 class Selection:
-    """Each iteration starts at the top."""
+    """The records that may become windows. Each iteration starts at the top."""
 
     def __init__(self, source: Source, dataset: DatasetSettings) -> None:
         self._source = source

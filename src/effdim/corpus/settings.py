@@ -172,6 +172,7 @@ def dataset_name(source: str) -> str:
     if source.startswith(("bundled:", "hf://")):
         return source.removeprefix("bundled:").removeprefix("hf://")
     path = PurePath(source.split("?")[0] if "://" in source else source)
-    if wild := [at for at, part in enumerate(path.parts) if "*" in part]:
+    wild = [at for at, part in enumerate(path.parts) if "*" in part]
+    if wild:
         return "/".join(path.parts[max(wild[0] - 1, 0) :])
     return path.name or source

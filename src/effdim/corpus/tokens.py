@@ -38,18 +38,23 @@ def token_stream(pieces: Iterable[str], encode: Callable[[str], list[int]]) -> I
             continue  # after a failed join the text doubles, which keeps the work linear
         if len(text) > OVERLAP:
             overlap = text[-OVERLAP:]
-            shared, after = encode(overlap), encode(overlap + fresh)
+            shared = encode(overlap)
+            after = encode(overlap + fresh)
             seam = _seam(ids[given:], shared, after)
             if seam is not None:
                 yield from ids[given : len(ids) - len(shared) + seam]
-                text, ids, given, fresh = overlap + fresh, after, seam, ""
+                text = overlap + fresh
+                ids = after
+                given = seam
+                fresh = ""
                 continue
         if len(text) > MAX_UNBROKEN:
             raise EffdimError(
                 f"The text has over {MAX_UNBROKEN:,} characters in a row with no stable token "
                 "boundary, such as one endless word. Remove that stretch."
             )
-        text, fresh = text + fresh, ""
+        text += fresh
+        fresh = ""
         ids = encode(text)
     yield from (encode(text + fresh) if fresh else ids)[given:]
 

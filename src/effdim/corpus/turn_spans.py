@@ -18,9 +18,11 @@ from effdim.errors import EffdimError
 # A mark is made of digits, which no template escapes or changes: these, a piece's number, an edge.
 _SIGN = "7391046528"
 _MARK = re.compile(rf"{_SIGN}(\d{{7}})([012])")
-_OPENS, _CLOSES, _ARGUMENTS = 0, 1, 2
+_OPENS, _CLOSES, _ARGUMENTS = range(3)
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-CONTENT, REASONING, CALL = "content", "reasoning", "tool call"
+CONTENT = "content"
+REASONING = "reasoning"
+CALL = "tool call"
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ class MarkedChat:
         elif "content" in turn:
             turn["content"] = self._text(number, CONTENT, turn["content"])
         # The names of the reasoning are one piece, since a template reads any one of them.
-        if keys := [key for key in _REASONING_KEYS if isinstance(turn.get(key), str)]:
+        keys = [key for key in _REASONING_KEYS if isinstance(turn.get(key), str)]
+        if keys:
             turn |= dict.fromkeys(keys, self._text(number, REASONING, turn[keys[0]]))
         if isinstance(turn.get("tool_calls"), list):
             turn["tool_calls"] = [self._call(number, call) for call in turn["tool_calls"]]
@@ -120,7 +123,8 @@ class MarkedChat:
     def _call(self, number: int, call: Turn) -> Turn:
         function = dict(call.get("function", call))
         function["name"] = self._text(number, CALL, str(function["name"]))
-        if (arguments := function.get("arguments")) and arguments != "{}":
+        arguments = function.get("arguments")
+        if arguments and arguments != "{}":
             # A number, so that no closing quote comes between the mark and the call's end.
             stand_in = {"x": int(self._mark(_ARGUMENTS))}
             function["arguments"] = json.dumps(stand_in) if isinstance(arguments, str) else stand_in

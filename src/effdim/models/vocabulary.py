@@ -25,7 +25,8 @@ def vocabulary_of(tokenizers: Tokenizers, bos: str, name: str) -> Vocabulary:
         raise no_tokenizer(name)
     # Made of its own tokens, since not every tokenizer can read English.
     probe = tokenizer.decode(ordinary[:: len(ordinary) // 16 + 1].tolist())
-    if not (plain := _ids(tokenizer, probe)):
+    plain = _ids(tokenizer, probe)
+    if not plain:
         raise no_tokenizer(name)
     framed = _ids(tokenizer, probe, add_special_tokens=True)
     starts = [at for at in range(len(framed)) if framed[at : at + len(plain)] == plain]

@@ -30,7 +30,8 @@ def columnar_rows(
         batches = table.iter_batches(size, columns=wanted(schema, field, others), use_threads=False)
     elif file.peek().startswith(b"ARROW1"):
         table = pyarrow.ipc.open_file(file)
-        schema, batches = table.schema, map(table.get_batch, range(table.num_record_batches))
+        schema = table.schema
+        batches = map(table.get_batch, range(table.num_record_batches))
     else:
         batches = pyarrow.ipc.open_stream(file)
         schema = batches.schema

@@ -62,7 +62,8 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 
 def decoded(raw: io.BufferedReader, path: Path, given: str | None, warn: Warn) -> IO[str]:
     """The characters, without a byte-order mark and with line ends as they are."""
-    found = json.detect_encoding(head := raw.peek())
+    head = raw.peek()
+    found = json.detect_encoding(head)
     has_mark = found in ("utf-8-sig", "utf-16", "utf-32")
     encoding = given if given and not has_mark else found
     start = head.decode(encoding, "ignore")
@@ -87,17 +88,20 @@ def check_size(characters: int, path: Path) -> None:
 
 def peek(items: Iterator[Any], count: int) -> tuple[list[Any], Iterator[Any]]:
     """The first items, fewer if they are large, and all the items."""
-    head, size = [], 0
+    head = []
+    size = 0
     for item in items:
         head.append(item)
-        if (size := size + len(str(item))) > PEEK_CHARACTERS or len(head) == count:
+        size += len(str(item))
+        if size > PEEK_CHARACTERS or len(head) == count:
             break
     return head, chain(head, items)
 
 
 def check_json(part: str, depth: int, path: Path) -> int:
     """Takes a part that ends outside any string, and returns the depth after it."""
-    if half := _HALF_A_PAIR.search(part):  # ijson would put a question mark in its place
+    half = _HALF_A_PAIR.search(part)
+    if half:  # ijson would put a question mark in its place
         raise EffdimError(f"{path} holds half of a surrogate pair, {half[0]}. Mend or remove it.")
     steps = (1 if each in "[{" else -1 for each in _BRACKET.findall(part) if each)
     depths = list(accumulate(steps, initial=depth))

@@ -29,7 +29,8 @@ class _Reading(NamedTuple):
 def delimited_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Iterator[Any]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     head, lines = peek(lines_of(file, path), PEEK_LINES)
-    if not (reading := _choose(head, path, field)):
+    reading = _choose(head, path, field)
+    if not reading:
         return
     if reading.title_rows:
         warn(f"Skipped {counted(reading.title_rows, 'row')} above the header of {path}.")
@@ -72,7 +73,8 @@ def _noted(lines: Iterator[str], seen: deque[str]) -> Iterator[str]:
 
 def _choose(head: list[str], path: Path, field: str | None) -> _Reading | None:
     """A header that names the column decides. Else the highest that a separator splits does."""
-    readings = [x for each in f"\t,;|{_ONE_COLUMN}" if (x := _reading(head, each, field))]
+    tried = [_reading(head, separator, field) for separator in f"\t,;|{_ONE_COLUMN}"]
+    readings = [each for each in tried if each]
     split = [each for each in readings if each.dialect["delimiter"] != _ONE_COLUMN]
     left = [x for x in readings if x.is_named] or [x for x in split if x.fits] or split
     if not left:
@@ -90,7 +92,8 @@ def _reading(head: list[str], separator: str, field: str | None) -> _Reading | N
     dialect: dict[str, Any] = {"delimiter": separator}
     if separator == "\t" and not _quotes_are_sound(head):
         dialect["quoting"] = csv.QUOTE_NONE  # many TSV writers never quote
-    if not (rows := list(_filled(csv.reader(head, **dialect)))):
+    rows = list(_filled(csv.reader(head, **dialect)))
+    if not rows:
         return None
     # Below a proper header, the column's name is only a value, as in a column of media types.
     named = [
@@ -101,7 +104,8 @@ def _reading(head: list[str], separator: str, field: str | None) -> _Reading | N
     width = mode(sorted(map(len, rows), reverse=True))
     full = [at for at, row in enumerate(rows) if len(row) >= width and any(map(str.strip, row[1:]))]
     start = next(iter(named + full), 0)
-    header, body = rows[start], rows[start + 1 : -1 if _is_cut(head) else None]
+    header = rows[start]
+    body = rows[start + 1 : -1 if _is_cut(head) else None]
     misfits = sum(len(row) != len(header) for row in body)
     if separator != _ONE_COLUMN:
         dialect["skipinitialspace"] = all(name.startswith(" ") for name in header[1:])

@@ -14,7 +14,9 @@ from effdim.messages.wording import slug
 from effdim.storage.atomic import atomic_file
 from effdim.storage.version import __version__
 
-MAX_BYTES, SILENCE_SECONDS, TOTAL_SECONDS = 2 * 1024**3, 20, 1800
+MAX_BYTES = 2 * 1024**3
+SILENCE_SECONDS = 20
+TOTAL_SECONDS = 1800
 _NEVER_HTML = r".*\.(txt|[ct]sv|(nd)?json\w*|parquet|arrow|gz|zst|bz2|xz)"
 
 
@@ -39,7 +41,8 @@ def download(url: str, kept: Path | None, scratch: Path) -> Path:
 
 
 def _fetch(url: str, path: Path) -> Path:
-    deadline, headers = time.monotonic() + TOTAL_SECONDS, {"User-Agent": f"effdim/{__version__}"}
+    deadline = time.monotonic() + TOTAL_SECONDS
+    headers = {"User-Agent": f"effdim/{__version__}"}
     with requests.get(url, stream=True, timeout=SILENCE_SECONDS, headers=headers) as response:
         response.raise_for_status()
         # A login or error page would otherwise be measured, and cached, as the text.

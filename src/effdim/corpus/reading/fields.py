@@ -42,7 +42,8 @@ def column_of(
                 f"Record {number} of {origin} has no {column!r}, only {_listed(row)}. "
                 "Mend or remove that record."
             )
-        if (record := record_of(row[column])) is None:
+        record = record_of(row[column])
+        if record is None:
             raise EffdimError(
                 f"Record {number} of {origin} has a {type(row[column]).__name__} in {column!r}, "
                 "not text, token ids or turns. Name another column with dataset.field=."
@@ -111,7 +112,8 @@ def _choose(head: list[dict[str, Any]], labels: str | None, origin: object, warn
     if chats == "messages" or (chats and "input_ids" not in columns):
         return chats
     textual = named or [name for name in columns if any(map(_is_text, cells[name]))]
-    if ids := [x for x in map(record_of, cells.get("input_ids", [])) if isinstance(x, TokenIds)]:
+    ids = [x for x in map(record_of, cells.get("input_ids", [])) if isinstance(x, TokenIds)]
+    if ids:
         # The text that the ids were made of is longer than they are, unlike a label or a key.
         tokens = sum(len(set(each.ids)) for each in ids)
         joined = {name: "".join(map(str, cells[name])) for name in textual}

@@ -29,7 +29,8 @@ class Address(NamedTuple):
 
 
 def address_of(source: str) -> Address:
-    if match := _ADDRESS.fullmatch(source):
+    match = _ADDRESS.fullmatch(source)
+    if match:
         return Address(match[1], match[2] and unquote(match[2]), match[3] or None)
     name, config, split, *_ = f"{source.removeprefix('hf://')}::".split(":")
     return Address(name.removeprefix("datasets/"), config=config or None, split=split or None)

@@ -40,14 +40,18 @@ def json_rows(file: IO[str], path: Path, field: str | None, warn: Warn) -> Itera
 def _values(text: str, file: IO[str], path: Path, is_list: bool) -> Iterator[Any]:
     import ijson
 
-    found, line, unfinished, depth = ijson.sendable_list(), 1, 0, 0
+    found = ijson.sendable_list()
+    line = 1
+    unfinished = 0  # characters since the last whole value
+    depth = 0
     parser = ijson.items_coro(found, "item" if is_list else "", multiple_values=not is_list)
     try:
         while text:
             more = file.read(max(CHUNK, len(text) - CHUNK))
             # Python writes NaN, which ijson refuses. Only whole strings can be told from it.
             end = _WHOLE_TOKENS.match(text).end() if more else len(text)  # type: ignore[union-attr]
-            part, text = text[:end], text[end:] + more
+            part = text[:end]
+            text = text[end:] + more
             if "NaN" in part or "Infinity" in part:
                 part = _NOT_A_NUMBER.sub(lambda match: match[1] or "null", part)
             depth = check_json(part, depth, path)
@@ -81,7 +85,8 @@ def _unwrapped(whole: dict[str, Any], path: Path, field: str | None) -> list[Any
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
     tables = {name: rows for name, rows in lists.items() if isinstance(rows[0], dict)}
-    if (outer := (field or "").partition(".")[0]) in tables and outer != field:
+    outer = (field or "").partition(".")[0]
+    if outer in tables and outer != field:
         return [{outer: row} for row in tables[outer]]
     if len(tables) > 1:
         advice = f"Name one with its column, such as dataset.field={next(iter(tables))}.text."

@@ -123,7 +123,8 @@ def _files(source: str) -> tuple[list[Path], bool]:
     path = Path(os.path.expanduser(source))  # unlike Path's, this leaves "~draft.txt" alone
     if path.is_file():  # before any glob, so that brackets in a real name stay brackets
         return [path], True
-    if saved := saved_files(path):
+    saved = saved_files(path)
+    if saved:
         return saved, False
     if not path.exists() and not glob.has_magic(source):
         raise EffdimError(f"dataset.source={source} does not exist (looked for {path.absolute()}).")
