@@ -319,7 +319,7 @@ def test_huge_rows_are_not_held_by_the_hundred(tmp_path):
 
 
 def test_a_peek_that_ends_within_a_quoted_cell(tmp_path, monkeypatch):
-    for module in ("limits", "delimited"):
+    for module in ("decoding", "delimited"):
         monkeypatch.setattr(f"effdim.corpus.reading.{module}.PEEK_CHARACTERS", 20)
     assert (
         read(written(tmp_path, "a.tsv", table(ROWS[1:], delimiter="\t")), pack=False) == RECORDS[1:]
