@@ -6,6 +6,7 @@ import pytest
 import tiny
 import torch
 from models.test_families import DECODERS, IDS, build, measured
+from scipy import stats
 from transformers import AutoModelForCausalLM
 
 import effdim
@@ -58,6 +59,18 @@ def test_some_layers_have_the_same_loss_fresh_or_from_the_cache(measure, tmp_pat
     cached = measure(loss=True, at_layers=[1], cache_dir=tmp_path)
     expected = every.samples.query("layer == 1")["loss"].tolist()
     assert fresh.samples["loss"].tolist() == cached.samples["loss"].tolist() == expected
+
+
+@pytest.mark.filterwarnings("ignore::effdim.errors.EffdimWarning")  # of the small samples
+def test_a_comparison_at_equal_loss_is_a_regression_on_it(measure, tmp_path):
+    options = {"loss": True, "count": 8, "control": "none", "views": ["raw"], "at_layers": [2]}
+    first = measure(**options)
+    second = measure(model=tiny.save(tmp_path, tiny.gpt2(seed=1)), **options)
+    gaps = first.samples[["loss", "effdim"]] - second.samples[["loss", "effdim"]]
+    found = effdim.compare(first, second, adjust="loss").difference.set_index("metric")["mean"]
+    assert found["loss"] == pytest.approx(gaps["loss"].mean())
+    assert found["effdim"] == pytest.approx(stats.linregress(*gaps.T.to_numpy()).intercept)
+    assert abs(found["effdim"] - gaps["effdim"].mean()) > 0.01
 
 
 def test_an_encoder_is_refused_before_any_work(no_weights):
