@@ -1,4 +1,4 @@
-"""Time the product. `windows` and `sentences` need neither Hydra nor MLflow.
+"""Time the product. The first four need neither Hydra nor MLflow.
 
 windows     a run, beside the baselines:
               floor     transformers' stock forward pass, with no head
@@ -6,6 +6,8 @@ windows     a run, beside the baselines:
               svdvals   the same pass, then torch.linalg.svdvals on the device
               peer      representation-geometry, if it is installed and windows are pooled
 sentences   2,000 short records, beside padded batches
+extras      a run with loss and shares, beside one without, and the head alone
+blocks      skipping each block alone, beside a naive scan
 sweep       the README's sweep, from nothing and repeated, and the start of a long one
 report      a job's files and figures, and reports on many runs
 server      a report on 1,000 runs from an MLflow server
@@ -31,6 +33,8 @@ WORK = {
     for each in (
         passes.windows,
         passes.sentences,
+        passes.extras,
+        passes.blocks,
         commands.sweep,
         commands.report,
         commands.server,
@@ -61,6 +65,9 @@ def parse() -> argparse.Namespace:
         "--texts", type=Path, default=Path(), help="holds scifact/ and banking77_{train,test}.csv"
     )
     parser.add_argument("--documents", type=int, default=200_000)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="beside baselines, on a busy machine"
+    )
     parser.add_argument("--tf32", action="store_true", help="for effdim only, to show its effect")
     parser.add_argument(
         "--baselines",
@@ -81,4 +88,4 @@ if __name__ == "__main__":
     arguments = parse()
     with TemporaryDirectory() as scratch:
         agrees = WORK[arguments.work](arguments, arguments.folder or Path(scratch))
-    sys.exit(0 if agrees else "The counts differ.")
+    sys.exit(0 if agrees else "The results differ.")

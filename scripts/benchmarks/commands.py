@@ -54,7 +54,7 @@ def report(options: argparse.Namespace, scratch: Path) -> bool:
     """A job's figures, and reports on more and more runs of GPT-2's size."""
     result = effdim.measure(options.model, source="bundled:prose")
     result.save(scratch / "first")
-    race({"effdim": lambda: result.save(scratch / "first")}, options.repeats)
+    race({"effdim": lambda: result.save(scratch / "first")}, options)
     for count in (100, 200):
         _copies(result, scratch / f"runs{count}", count)
         seconds, peak = _timed(scratch, "report", f"runs{count}", "--output", f"report{count}")

@@ -3,6 +3,7 @@
 import argparse
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,10 @@ from effdim.api.from_model import plan_for
 from effdim.corpus.settings import BUNDLED
 from effdim.measuring.plan import Plan
 from effdim.models.device import precision_set, resolve_device
+from effdim.models.intervention import Skipper
+from effdim.models.network import running
 from effdim.models.quiet import quiet
+from effdim.settings import MetricSettings
 from effdim.study import measure_plan, network_of, prepare
 
 SHAPES = {
@@ -33,15 +37,9 @@ VOCABULARY = 50_257
 @torch.no_grad()
 def windows(options: argparse.Namespace, scratch: Path) -> bool:
     """Seconds a window. The weights are loaded beforehand, and there is no cache."""
-    name, needed = options.model, options.count * options.pool
-    text = BUNDLED["bundled:prose"].read_text("utf-8") * (needed // 8 + 1)
-    if options.shape:
-        if not ((name := scratch) / "config.json").exists():
-            save_random_checkpoint(options.shape, scratch)
-        ids = np.random.default_rng(0).zipf(1.2, needed * options.length) % VOCABULARY
-        text = " ".join(f"w{each}" for each in ids)  # skewed like real text, so that tokens repeat
+    name, text = _model_and_text(options, scratch)
     plan, run = _planned(options, name, [text], count=options.count, pool=options.pool)
-    ids = torch.tensor(np.stack([window.ids for window in plan.conditions[0].windows]))
+    ids = _ids(plan)
     methods = {}
     if options.baselines:
         model = _stock(name, options)
@@ -50,7 +48,7 @@ def windows(options: argparse.Namespace, scratch: Path) -> bool:
         if options.pool > 1 and find_spec("representation_geometry"):
             methods["peer"] = lambda: _peer(model, ids)
     with quiet(), precision_set(tf32=False):
-        outputs = race(methods | {"effdim": run}, options.repeats, len(ids))
+        outputs, _ = race(methods | {"effdim": run}, options, len(ids))
     timings = outputs["effdim"].record.timings
     print("effdim by stage:", ", ".join(f"{x} {y / len(ids):.3f}" for x, y in timings.items()))
     return counts_agree(outputs, options)
@@ -72,8 +70,95 @@ def sentences(options: argparse.Namespace, scratch: Path) -> bool:
             ids = torch.nn.utils.rnn.pad_sequence(ordered[at : at + 64], True, -1).to(model.device)
             model(ids.clamp(0), attention_mask=ids >= 0, use_cache=False).last_hidden_state.cpu()
 
-    race({"floor": floor, "effdim": run}, options.repeats)
+    race({"floor": floor, "effdim": run}, options)
     return True
+
+
+@torch.no_grad()
+def extras(options: argparse.Namespace, scratch: Path) -> bool:
+    """Seconds a window with `loss` and `shares`, without them, and in the head's one product."""
+    name, text = _model_and_text(options, scratch)
+    sizes = {"count": options.count, "pool": options.pool}
+    plan, run = _planned(options, name, [text], loss=True, shares=True, **sizes)
+    network = network_of(plan)
+    plain = replace(plan.settings, metrics=MetricSettings())
+    ids = _ids(plan).to(network().device)
+    model = network().model
+    states = model.base_model(ids[:1]).last_hidden_state
+
+    def head() -> None:
+        for _ in ids:
+            model.get_output_embeddings()(states)[0, 0].cpu()  # waits for a GPU
+
+    methods = {
+        "plain": lambda: measure_plan(prepare(plain, plan.checkpoint, [[text]]), network),
+        "head": head,
+        "effdim": run,
+    }
+    with precision_set(tf32=False):
+        _, seconds = race(methods, options, len(ids))
+    added = (seconds["effdim"] - seconds["plain"] - seconds["head"]) / seconds["plain"]
+    print(f"loss and shares add {added:.0%} to a plain window, beyond the head")
+    return True
+
+
+@torch.no_grad()
+def blocks(options: argparse.Namespace, scratch: Path) -> bool:
+    """Seconds a window for the KL divergence of skipping each block alone."""
+    name, text = _model_and_text(options, scratch)
+    plan, _ = _planned(options, name, [text], count=options.count, loss=True)
+    network = network_of(plan)()
+    windows = _ids(plan).to(network.device).split(1)
+    stock = _stock(name, options)
+    every = list(range(1, plan.checkpoint.blocks + 1))
+    with running(network.model):
+        skipper = Skipper(network)
+
+    def scan(ids: torch.Tensor) -> list[float]:
+        with running(network.model, options.tf32):
+            intact, _ = skipper.intact_with_cosines(ids, skipper.can_keep_log_probs(ids))
+            return [damage.kl for damage in skipper.damages(intact, [], every)]
+
+    methods = {
+        "naive": lambda: [_naive_scan(stock, ids) for ids in windows],
+        "effdim": lambda: [scan(ids) for ids in windows],
+    }
+    with quiet(), precision_set(tf32=False):
+        outputs, _ = race(methods, options, len(windows))
+    apart = np.abs(np.subtract(outputs["naive"], outputs["effdim"])).max()
+    print(f"KL divergences against naive: at most {apart:.1g} apart")
+    return bool(apart <= 1e-4)
+
+
+def _naive_scan(model: Any, ids: torch.Tensor) -> list[float]:
+    """The whole model, its head and the KL divergence, once for each block."""
+
+    def log_probs() -> torch.Tensor:
+        return model(ids, use_cache=False).logits[0, :-1].log_softmax(-1)
+
+    intact = log_probs()
+    probabilities = intact.exp()
+    listed = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    divergences = []
+    for at in range(len(listed)):
+        block = listed.pop(at)
+        divergences.append(float((probabilities * (intact - log_probs())).sum(-1).mean()))
+        listed.insert(at, block)
+    return divergences
+
+
+def _model_and_text(options: argparse.Namespace, scratch: Path) -> tuple[Any, str]:
+    needed = options.count * options.pool
+    if not options.shape:
+        return options.model, BUNDLED["bundled:prose"].read_text("utf-8") * (needed // 8 + 1)
+    if not (scratch / "config.json").exists():
+        save_random_checkpoint(options.shape, scratch)
+    ids = np.random.default_rng(0).zipf(1.2, needed * options.length) % VOCABULARY
+    return scratch, " ".join(f"w{id}" for id in ids)  # skewed like real text, so tokens repeat
+
+
+def _ids(plan: Plan) -> torch.Tensor:
+    return torch.tensor(np.stack([window.ids for window in plan.conditions[0].windows]))
 
 
 def _planned(

@@ -71,7 +71,8 @@ def _beside_encode(options: argparse.Namespace, texts: list[str], **task: Any) -
         "encode": lambda: model.encode(texts, show_progress_bar=False),
         "effdim": lambda: effdim.measure(model, **task),
     }
-    result = race(methods, options.repeats)["effdim"]
+    outputs, _ = race(methods, options)
+    result = outputs["effdim"]
     _print_stages(result)
     print(f"{len(result.scores)} scores\n{result.summary()}")
     return True

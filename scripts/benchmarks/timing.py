@@ -1,5 +1,6 @@
 """Clocks and gauges."""
 
+import argparse
 import statistics
 import threading
 import time
@@ -31,18 +32,24 @@ def peak_memory(peaks: list[int], process: psutil.Process | None = None) -> Iter
         peaks.append(highest[0])
 
 
-def race(methods: dict[str, Callable[[], Any]], repeats: int, units: int = 1) -> dict[str, Any]:
-    """Prints each method's seconds a unit beside effdim's, and returns their last outputs."""
-    seconds, peaks, outputs = defaultdict(list), defaultdict(list), {}
-    for _ in range(repeats):  # interleaved, so that drift touches all alike
+def race(
+    methods: dict[str, Callable[[], Any]], options: argparse.Namespace, units: int = 1
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """Prints each method's seconds a unit beside effdim's. Returns last outputs, and medians."""
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    seconds = defaultdict(list)
+    peaks = defaultdict(list)
+    outputs = {}
+    for _ in range(options.repeats):  # interleaved, so that drift touches all alike
         for name, method in methods.items():
             with peak_memory(peaks[name]):
-                start = time.perf_counter()
+                start = clock()
                 outputs[name] = method()
-                seconds[name].append((time.perf_counter() - start) / units)
+                seconds[name].append((clock() - start) / units)
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
     print(f"{'':<8}{'seconds':>10}{'range':>16}{'effdim/this':>13}{'peak GB':>9}")
-    for name, times in seconds.items():
-        median, spread = statistics.median(times), f"{min(times):.3f}–{max(times):.3f}"
-        ratio = statistics.median(seconds["effdim"]) / median
+    for name, median in medians.items():
+        spread = f"{min(seconds[name]):.3f}–{max(seconds[name]):.3f}"
+        ratio = medians["effdim"] / median
         print(f"{name:<8}{median:>10.3f}{spread:>16}{ratio:>13.2f}{max(peaks[name]) / 1e9:>9.2f}")
-    return outputs
+    return outputs, medians

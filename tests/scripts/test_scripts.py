@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -35,3 +36,14 @@ def test_the_benchmark_agrees_with_the_articles_method(tmp_path):
         "benchmark.py", tmp_path, "--shape", "tiny", "--length", "64", "--repeats", "1"
     )
     assert "counts against article: 12 of 12 equal" in output and "floor" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("work", "said"), [("extras", "beyond the head"), ("blocks", "apart")])
+def test_the_benchmarks_of_the_head_run_and_agree(work, said, monkeypatch, capsys):
+    options = ["--shape", "tiny", "--length", "32", "--count", "1", "--repeats", "1"]
+    monkeypatch.setattr(sys, "argv", ["benchmark.py", work, *options])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(SCRIPTS / "benchmark.py"), run_name="__main__")
+    assert said in capsys.readouterr().out

@@ -50,6 +50,9 @@ class Predictor:
         with precision_set(tf32=False):  # its noise would fail the check
             self.replays = self._can_replay(self.intact(network.probe, keep_log_probs=False))
 
+    def can_keep_log_probs(self, ids: Tensor) -> bool:
+        return ids.numel() * self.vocabulary_size <= KEPT_LOGITS
+
     def intact(self, ids: Tensor, keep_log_probs: bool) -> Intact:
         with ExitStack() as hooks:
             outputs = _recorded_outputs(self.network, hooks)

@@ -11,7 +11,7 @@ from effdim.analyses.damage import damage_values
 from effdim.analyses.skipping.declaration import BLOCKS, PREDICTIONS, PRUNING, blocks_to_drop
 from effdim.messages import announce
 from effdim.messages.wording import counted
-from effdim.models.intervention import KEPT_LOGITS, Skipper
+from effdim.models.intervention import Skipper
 from effdim.models.network import running
 from effdim.runs.contents import Outputs
 from effdim.storage.cache import Entry
@@ -92,7 +92,7 @@ class _Trials:
         skipper = self.skipper
         network = skipper.network
         ids = torch.from_numpy(self.job.inputs.windows[at].ids)[None].to(network.device)
-        keep = len(candidates) > 1 and ids.numel() * skipper.vocabulary_size <= KEPT_LOGITS
+        keep = len(candidates) > 1 and skipper.can_keep_log_probs(ids)
         damages = []
         with running(network.model, self.job.settings["model.tf32"]):
             intact, cosines = skipper.intact_with_cosines(ids, keep)
