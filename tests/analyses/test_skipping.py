@@ -2,7 +2,10 @@
 
 import copy
 import json
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,7 +122,7 @@ def test_the_export_is_the_measured_model_in_stock_transformers(family, tmp_path
 @pytest.mark.parametrize("kept_logits", [0, 2**28])
 @torch.no_grad()
 def test_the_tables_have_the_designed_columns_and_intervals(model_folder, monkeypatch, kept_logits):
-    monkeypatch.setattr("effdim.analyses.skipping.work.KEPT_LOGITS", kept_logits)
+    monkeypatch.setattr("effdim.models.intervention.KEPT_LOGITS", kept_logits)
     result = skip(model_folder, fit_windows=1, eval_windows=3)
     damage = "kl,kl_low,kl_high,loss_rise,loss_rise_low,loss_rise_high"
     assert ",".join(result.blocks) == f"layer,cosine_distance,{damage}"
@@ -282,6 +285,42 @@ def test_an_adapter_is_merged_into_the_export(model_folder, tmp_path):
     check_export(result.export(tmp_path / "pruned"), model, result, 1)
     result.export(tmp_path / "pruned", model=model, tokenizer=tiny.tokenizer())
     check_export(tmp_path / "pruned", model, result, 1)
+
+
+ON_A_SIMULATED_GPU = """
+import sys
+import effdim, fake_gpu, pandas as pd, tiny
+from effdim.measuring.quantities import shares
+from effdim.models import loading
+
+model, folder = sys.argv[1:]
+records = [tiny.PROSE[at * 90 :][: 30 + 20 * (at % 3)] for at in range(8)]
+options = dict(label=list("abcabcab"), pack=False, min_tokens=2, pool=8, count=1, control="none")
+options |= dict(loss=True, shares=True, views=["no_sinks.standardized", "unit_rows"])
+options |= dict(ablation="skip", drop=2, fit_windows=1, eval_windows=2)
+cpu = effdim.measure(model, records, **options)
+loading.find_spec = lambda name: None  # safetensors would look for a real device
+devices = set()
+summed = shares._summed
+shares._summed = lambda members, rows: devices.add(str(rows.device)) or summed(members, rows)
+fake_gpu.patch()
+for device in ("cuda:1", "mps"):
+    with fake_gpu.SimulatedDevices():
+        gpu = effdim.measure(model, records, device=device, **options)
+        if device != "mps":  # where generate() looks for the real device
+            gpu.export(folder)
+    assert gpu.record.device.startswith(device)
+    for name in ("samples", "blocks", "pruning"):
+        pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
+assert devices == {"cuda:1", "cpu"}, devices
+"""
+
+
+@pytest.mark.slow
+def test_a_simulated_gpu_gives_the_cpus_damage_loss_and_shares(model_folder, tmp_path):
+    command = [sys.executable, "-B", "-c", ON_A_SIMULATED_GPU, model_folder, tmp_path]
+    done = subprocess.run(command, cwd=Path(tiny.__file__).parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def on_wikitext(name, texts, length, **settings):
