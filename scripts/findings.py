@@ -60,7 +60,8 @@ def main() -> None:
 
 
 def the_articles_claims(alice: Measure, sizes: list[str], output: Path) -> None:
-    views, runs = ["raw", "no_sinks", "standardized"], {}
+    views = ["raw", "no_sinks", "standardized"]
+    runs = {}
     for size in sizes:
         run = partial(alice, size, newlines="keep", count=6, views=views, keep_states=1536)
         runs[size] = run()
@@ -84,7 +85,8 @@ def draw_sizes(runs: dict[str, effdim.Result], path: Path) -> None:
     )
     for view, (count, gap) in zip(("raw", "no_sinks"), grid.T, strict=True):
         for (size, run), colour in zip(runs.items(), PALETTE, strict=False):
-            depths, style = run.layers.depths, {"color": colour, "marker": "o", "markersize": 2}
+            depths = run.layers.depths
+            style = {"color": colour, "marker": "o", "markersize": 2}
             draw_series(count, depths, series(run, "real", view), True, label=size, **style)
             draw_series(gap, depths, rows := series(run, "gap", view), True, **style)
             reliable = (rows["p_adjusted"] < 0.05).to_numpy()
@@ -136,7 +138,9 @@ def the_last_five_percent(alice: Measure) -> None:
 def stable_ranks(wikitext: Measure) -> None:
     """Of the means by position. The product of two halves' means cancels their noise."""
     run = wikitext(length=512, count=1, pool=60, views=["raw"], keep_states=60 * 512)
-    rows, measured, noise = run.rows().query("position > 0"), [], []
+    rows = run.rows().query("position > 0")
+    measured = []
+    noise = []
     for layer in [*range(12), 13]:
         states = pd.DataFrame(run.states(layer)).loc[rows.index]
         means = states.groupby([rows["window"] % 2, rows["position"]]).mean()

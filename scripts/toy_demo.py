@@ -18,7 +18,8 @@ THRESHOLDS = (0.95, 0.99)
 def toy_matrices() -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     line = np.outer(np.linspace(-1, 1, 40), [1, 1])
-    narrow, broad = rng.standard_normal((10, 2)), rng.standard_normal((10, 8))
+    narrow = rng.standard_normal((10, 2))
+    broad = rng.standard_normal((10, 8))
     return {
         "points on a line": line,
         "a line with noise": line + rng.normal(0, 0.15, line.shape),

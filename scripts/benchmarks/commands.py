@@ -28,7 +28,8 @@ def sweep(options: argparse.Namespace, scratch: Path) -> bool:
 
     passes = 0.0
     for name in ("openai-community/gpt2", "distilbert/distilgpt2"):
-        model, ids = AutoModel.from_pretrained(name), torch.randint(50_000, (17, 1, 1024))
+        model = AutoModel.from_pretrained(name)
+        ids = torch.randint(50_000, (17, 1, 1024))
         with torch.no_grad():
             model(ids[0], use_cache=False)
             start = time.perf_counter()
@@ -174,7 +175,8 @@ def _timed(
     folder: Path, *arguments: str, show: bool = False, **how: tuple[str, ...]
 ) -> tuple[float, float]:
     """Seconds, and the peak memory in GB."""
-    start, peaks = time.perf_counter(), []
+    start = time.perf_counter()
+    peaks = []
     with _started(folder, *arguments, **how) as process:
         with peak_memory(peaks, process):
             output = process.stdout.read()

@@ -57,7 +57,8 @@ def windows(options: argparse.Namespace, scratch: Path) -> bool:
 @torch.no_grad()
 def sentences(options: argparse.Namespace, scratch: Path) -> bool:
     """2,000 short records with `rows=mean`, against padded batches, sorted by length."""
-    words, rng = BUNDLED["bundled:prose"].read_text("utf-8").split(), np.random.default_rng(0)
+    words = BUNDLED["bundled:prose"].read_text("utf-8").split()
+    rng = np.random.default_rng(0)
     records = [" ".join(words[at : at + rng.integers(8, 20)]) for at in range(0, 6000, 3)]
     plan, run = _planned(
         options, options.model, records, count=1, pool=2000, pack=False, rows="mean"

@@ -15,7 +15,9 @@ import psutil
 @contextmanager
 def peak_memory(peaks: list[int], process: psutil.Process | None = None) -> Iterator[None]:
     """Appends the process's highest resident memory during the block."""
-    process, done, highest = process or psutil.Process(), threading.Event(), [0]
+    process = process or psutil.Process()
+    done = threading.Event()
+    highest = [0]
 
     def watch() -> None:
         while not done.wait(0.02):

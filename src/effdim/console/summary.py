@@ -43,7 +43,8 @@ def show_result(run: RunData, said: set[str] | None = None) -> None:
 
 
 def _show_metric(run: RunData, metric: str) -> None:
-    names, views = condition_names(run.settings), run.settings.views
+    names = condition_names(run.settings)
+    views = run.settings.views
     names |= {"gap": "gap"} if "control" in names else {}
     for start in range(0, len(views), 2):  # two views fit 80 columns
         columns = {"layer": list(run.layers.names)}

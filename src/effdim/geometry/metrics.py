@@ -51,7 +51,8 @@ def alpha(spectra: Spectra) -> np.ndarray:
     """Minus the slope of ln share on ln rank, by least squares with weights 1 / rank."""
     if spectra.values.shape[-1] < ALPHA_RANKS[-1]:
         return np.full(spectra.values.shape[:-1], np.nan)
-    values, weights = spectra.values[..., ALPHA_RANKS - 1], 1 / ALPHA_RANKS
+    values = spectra.values[..., ALPHA_RANKS - 1]
+    weights = 1 / ALPHA_RANKS
     x = np.log(ALPHA_RANKS) - np.average(np.log(ALPHA_RANKS), weights=weights)
     y = np.log(np.where(values > 0, values, np.nan))
     return -(weights * x * y).sum(-1) / (weights * x * x).sum()

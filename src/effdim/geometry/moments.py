@@ -18,11 +18,13 @@ class Scatter:
 
 def with_rows(base: Scatter | None, rows: Array) -> Scatter:
     """The scatter of `base`'s rows and these, by the pairwise update of Chan, Golub and LeVeque."""
-    count, mean = rows.shape[-2], rows.mean(-2)[..., None, :]
+    count = rows.shape[-2]
+    mean = rows.mean(-2)[..., None, :]
     if base is None:
         centred = rows - mean
         return Scatter(count, mean, centred.mT @ centred)
-    total, step = base.count + count, mean - base.mean
+    total = base.count + count
+    step = mean - base.mean
     # Rows that sum to zero, moved by a constant, gain its outer product in their scatter. That
     # supplies the update's term for the two means within the one matrix product.
     moved = rows - (mean - step * (base.count / total) ** 0.5)
@@ -34,7 +36,8 @@ def with_rows(base: Scatter | None, rows: Array) -> Scatter:
 def merged(first: Scatter | None, second: Scatter) -> Scatter:
     if first is None:
         return second
-    total, step = first.count + second.count, second.mean - first.mean
+    total = first.count + second.count
+    step = second.mean - first.mean
     between = step.mT * step * (first.count * second.count / total)
     mean = first.mean + step * (second.count / total)
     return Scatter(total, mean, first.matrix + second.matrix + between)

@@ -21,11 +21,14 @@ def applies(ordinary: Moments, sinks: Moments) -> bool:
 
 def both_spectra(ordinary: Moments, sinks: Moments, eps: float) -> tuple[np.ndarray, np.ndarray]:
     """With the sink, and without it: (1, ceiling) each."""
-    count, sink = ordinary.count, sinks.waiting[0]
-    width, weight = sink.shape[-1], (count / (count + 1)) ** 0.5
+    count = ordinary.count
+    sink = sinks.waiting[0]
+    width = sink.shape[-1]
+    weight = (count / (count + 1)) ** 0.5
     if count >= width:
         scatter = scatter_of([ordinary])
-        mean, bordered = scatter.mean, np.zeros((width + 1, width + 1))
+        mean = scatter.mean
+        bordered = np.zeros((width + 1, width + 1))
         bordered[1:, 1:] = scatter.matrix[0]
         bordered[0, 1:] = bordered[1:, 0] = weight * (sink - mean)[0, 0]
         diagonal, beside = tridiagonal(bordered)
@@ -37,7 +40,8 @@ def both_spectra(ordinary: Moments, sinks: Moments, eps: float) -> tuple[np.ndar
         mean = rows.mean(-2, keepdims=True)
         centred = np.concatenate([weight * (sink - mean)[0], (rows - mean)[0]])
         diagonal, beside = tridiagonal(centred @ centred.T)
-        with_sink, without = eigenvalues(diagonal, beside), eigenvalues(diagonal[1:], beside[1:])
+        with_sink = eigenvalues(diagonal, beside)
+        without = eigenvalues(diagonal[1:], beside[1:])
     return (
         without_round_off(with_sink[None], mean + (sink - mean) / (count + 1), count + 1, eps),
         without_round_off(without[None], mean, count, eps),

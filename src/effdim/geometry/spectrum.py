@@ -21,7 +21,8 @@ def spectrum_of(parts: list[Moments], eps: float, standardize: bool = False) -> 
     centred = rows - mean
     if standardize:
         scale = _unit_variance(row_norms(centred.mT)[..., None, :] ** 2, mean, count, eps)
-        centred, mean = centred * scale, mean * scale
+        centred = centred * scale
+        mean = mean * scale
     return without_round_off(_eigenvalues(centred @ centred.mT), mean, count, eps)
 
 
@@ -34,7 +35,8 @@ def scatter_spectrum(scatter: Scatter, eps: float, standardize: bool = False) ->
 def principal_axes(scatter: Scatter, eps: float) -> tuple[np.ndarray, Array]:
     """The spectrum, and its components as columns, the largest first."""
     values, vectors = library(scatter.matrix).linalg.eigh(scatter.matrix)
-    spectrum, width = without_round_off(values, scatter.mean, scatter.count, eps), values.shape[-1]
+    spectrum = without_round_off(values, scatter.mean, scatter.count, eps)
+    width = values.shape[-1]
     return spectrum, vectors[..., list(range(width - 1, width - 1 - spectrum.shape[-1], -1))]
 
 
@@ -76,7 +78,8 @@ def without_round_off(ascending: Array, mean: Array, count: int, eps: float) -> 
 
 
 def _floored(ascending: Array, mean: Array, count: int, eps: float) -> np.ndarray:
-    values, width = as_numpy(ascending)[..., ::-1], mean.shape[-1]
+    values = as_numpy(ascending)[..., ::-1]
+    width = mean.shape[-1]
     # Round-off comes from the solver, in proportion to the top eigenvalue, and from the input,
     # in proportion to its size before centring.
     solver = max(count, width) * EPS64 * values[..., :1]

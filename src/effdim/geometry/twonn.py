@@ -21,8 +21,10 @@ def twonn(rows: np.ndarray) -> float:
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
     """Drops repeats, also those that differ by round-off: their distance would be pure noise."""
-    centred, repeats = rows - rows.mean(0), []
-    squares, noise = (centred**2).sum(-1), (8 * EPS32) ** 2 * (rows**2).sum(-1)
+    centred = rows - rows.mean(0)
+    repeats = []
+    squares = (centred**2).sum(-1)
+    noise = (8 * EPS32) ** 2 * (rows**2).sum(-1)
     for start in range(0, len(rows), ROWS_AT_ONCE):
         some = slice(start, start + ROWS_AT_ONCE)
         distances = squares[some, None] + squares - 2 * centred[some] @ centred.T
