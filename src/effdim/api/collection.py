@@ -49,7 +49,7 @@ def collect(
         raise EffdimError("Name folders, or experiment=. filter= and uri= go with the latter.")
     jobs = [(job, str(job.folder)) for path in paths for job in find_jobs(path, _warn)]
     failures: list[tuple[str, str]] = []
-    found: dict[str, tuple[Record, str, pd.DataFrame]] = {}
+    found: dict[tuple[str, str | None], tuple[Record, str, pd.DataFrame]] = {}
     present: dict[str, None] = {}
     with TemporaryDirectory() as scratch:
         if experiment:
@@ -61,7 +61,8 @@ def collect(
             for run in readable_runs([job], failures):
                 present |= dict.fromkeys(run.tables)
                 if table in run.tables:
-                    found.setdefault(run.identity, (run.record, folder, run.tables[table]))
+                    key = (run.identity, run.record.training)
+                    found.setdefault(key, (run.record, folder, run.tables[table]))
     for name, cause in failures:
         _warn(f"{name} is left out: {cause}")
     if not found:
