@@ -6,7 +6,7 @@ from effdim.models.device import unused_gpu_warning
 
 
 @pytest.fixture
-def machine(monkeypatch):
+def machine(monkeypatch, tmp_path):
     """A simulated one, on which torch finds no CUDA device."""
 
     def simulate(listing=b"GPU 0: NVIDIA A100\n", cuda=None, error=""):
@@ -19,7 +19,7 @@ def machine(monkeypatch):
             raise RuntimeError(error)
 
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr("pathlib.Path.glob", lambda *_: [])
+        monkeypatch.setattr("effdim.models.device.Path", lambda _: tmp_path)  # for /dev
         monkeypatch.setattr("subprocess.run", nvidia_smi)
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
         monkeypatch.setattr("torch.cuda.init", start_cuda)
@@ -36,6 +36,14 @@ def test_the_cause_of_an_unused_gpu_is_named(machine):
     assert "Update the driver" in unused_gpu_warning("auto")
     machine(cuda="13.0", error="No CUDA GPUs are available")
     assert "Check CUDA_VISIBLE_DEVICES" in unused_gpu_warning("auto")
+
+
+def test_a_run_warns_of_it_and_records_it(machine, measure):
+    machine()
+    with pytest.warns(UserWarning, match="takes the CPU, although an NVIDIA device is present"):
+        result = measure(control="none")
+    assert any("built without CUDA" in each for each in result.info["warnings"])
+    assert not any("NVIDIA" in each for each in measure(device="cpu").info["warnings"])
 
 
 @pytest.mark.parametrize("listing", [None, b"No devices found.\n"])

@@ -23,7 +23,7 @@ from effdim.measuring.quantity import Size
 from effdim.messages import Progress, Warn
 from effdim.messages.wording import counted
 from effdim.models.checkpoint import Checkpoint
-from effdim.models.device import resolve_device
+from effdim.models.device import resolve_device, unused_gpu_warning
 from effdim.models.network import Network, untrained_network
 from effdim.runs.contents import Note, warning
 from effdim.runs.layers import LayerChoice
@@ -100,6 +100,9 @@ def check_causal(checkpoint: Checkpoint, purpose: str) -> None:
 
 def model_warnings(settings: Settings, checkpoint: Checkpoint) -> list[Note]:
     notes = [warning("model", text) for text in checkpoint.warnings]
+    unused_gpu = unused_gpu_warning(settings.device)
+    if unused_gpu:
+        notes.append(warning("device", unused_gpu))
     if resolve_device(settings.device).type != "cuda" and settings.model.tf32:
         notes.append(warning("device", "model.tf32 has no effect without a CUDA device."))
     if settings.sample.rows == "first" and checkpoint.is_causal and not settings.sample.positions:
