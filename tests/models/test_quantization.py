@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import peft
 import pytest
@@ -7,10 +8,11 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from effdim.measuring.keys import model_key
 from effdim.models.checkpoint import open_checkpoint, wrap_module
 from effdim.models.network import trained_network
-from effdim.models.quantization import quantization_key
 from effdim.models.settings import ModelSettings
+from effdim.settings import Settings
 
 SIZES = {"vocab_size": 400, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 
@@ -72,11 +74,13 @@ def test_layers_that_were_quantised_after_loading_are_recorded(base):
     assert opened(model).quantization["method"] == "bitsandbytes"
 
 
-def test_the_device_is_in_the_key_of_a_quantised_model_only(monkeypatch):
+def test_the_device_is_in_the_key_of_a_quantised_model_only(base, monkeypatch):
     def key(quantization, device, capability=None):
         monkeypatch.setattr("torch.cuda.get_device_capability", lambda _: capability)
-        return json.dumps(quantization_key(quantization, torch.device(device)))
+        monkeypatch.setattr("effdim.measuring.keys.resolve_device", torch.device)
+        checkpoint = replace(opened(base), quantization=quantization)
+        return json.dumps(model_key(checkpoint, Settings(device=device)))
 
     fp8 = {"method": "fp8"}
     assert len({key(fp8, "cpu"), key(fp8, "cuda", (8, 0)), key(fp8, "cuda", (9, 0))}) == 3
-    assert key(None, "cpu") == key(None, "cuda") == "[]"
+    assert key(None, "cpu") == key(None, "cuda")

@@ -8,6 +8,7 @@ from typing import Any
 from effdim.corpus.window import Window
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device
+from effdim.models.quantization import quantization_key
 from effdim.settings import Settings
 from effdim.storage.cache import key_of
 
@@ -18,14 +19,14 @@ def model_key(checkpoint: Checkpoint, settings: Settings, untrained: bool = Fals
     # A seed's weights may differ between torch versions, and a family's code between releases.
     weights = ["untrained", settings.seed, _LIBRARIES["torch"]] if untrained else "trained"
     model = settings.model
-    device = resolve_device(settings.device).type
+    device = resolve_device(settings.device)
     key = [checkpoint.fingerprint, weights, model.dtype, _LIBRARIES["transformers"]]
-    if model.tf32 and device == "cuda":
+    if model.tf32 and device.type == "cuda":
         key.append("tf32")
     if model.is_16_bit:  # each kernel rounds in its own way, and here that moves the counts
         attention = getattr(checkpoint.config, "_attn_implementation", None)
-        key += [device, attention, _LIBRARIES["torch"]]
-    return key
+        key += [device.type, attention, _LIBRARIES["torch"]]
+    return key + quantization_key(checkpoint.quantization, device)
 
 
 def windows_key(windows: list[Window]) -> str:
