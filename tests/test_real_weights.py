@@ -52,6 +52,24 @@ def test_the_articles_recipe_gives_the_reference_counts(command, texts, tmp_path
                 np.testing.assert_allclose(rows[metric], expected[metric], rtol=2e-4)
 
 
+def test_gpt2s_mlp_activations_equal_a_hook_and_an_svd():
+    settings = {"count": 1, "length": 128, "control": "none", "views": ["raw"]}
+    result = effdim.measure(GPT2, source="bundled:prose", site="module:mlp.act", **settings)
+    model = AutoModel.from_pretrained(GPT2)
+    seen = []
+    for block in model.h:
+        block.mlp.act.register_forward_hook(lambda _, __, output: seen.append(output[0]))
+    with torch.no_grad():
+        model(
+            torch.tensor([AutoTokenizer.from_pretrained(GPT2)(tiny.PROSE[:2000]).input_ids[:128]])
+        )
+    expected = np.array([svd_spectrum(each) for each in seen])
+    assert_spectra_close(result.spectra["real/raw/0"], expected, 1e-5)
+    assert result.samples["effdim"].tolist() == [svd_count(each) for each in seen]
+    assert result.samples["layer"].tolist() == list(range(1, 13))
+    assert result.info["model"]["width"] == 3072
+
+
 @pytest.mark.parametrize(("name", "windows"), [("prose", 8), ("html", 4), ("code", 4)])
 def test_the_bundled_texts_fill_their_windows(name, windows):
     from effdim.corpus.reading.sources import read_records

@@ -129,6 +129,69 @@ def test_sites_are_right_or_refused(family):
         assert result.samples["layer"].tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_normed_is_what_a_model_cut_at_each_block_puts_out(family):
+    model = build(family)
+    result = measured(model, site="normed")
+    trunk = trunk_of(model)
+    norm = FAMILIES[family][1]
+    with torch.no_grad():
+        output = trunk(input_ids=IDS, output_hidden_states=True)
+        states = list(output.hidden_states)
+        if family in ("mamba", "rwkv"):
+            states = [model.get_input_embeddings()(IDS), *states]
+        earlier = [trunk.get_submodule(norm)(each) if norm else each for each in states[:2]]
+    check(result, [*earlier, output.last_hidden_state])
+    assert result.samples["layer"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("family", "blocks", "path"),
+    [
+        ("llama", "layers", "mlp.act_fn"),
+        ("llama", "layers", "self_attn.k_proj"),
+        ("opt", "decoder.layers", "fc1"),  # which takes its tokens in one long list
+        ("bert", "encoder.layer", "intermediate"),
+        ("t5", "block", "layer.1.DenseReluDense.wi"),
+    ],
+)
+def test_a_modules_output_is_measured_at_its_own_width(family, blocks, path):
+    site = f"module:{path}"
+    names = [f"{blocks}.{number}.{path}" for number in range(2)]
+    _, outputs = watched(trunk_of(build(family)), names, lambda _, out: out)
+    result = measured(build(family), site=site)
+    check(result, outputs)
+    assert result.info["model"]["width"] == outputs[0].shape[-1]
+    last = measured(build(family), site=site, at_layers=["100%"])
+    check(last, outputs[1:])
+    assert last.samples["layer"].tolist() == [2]
+
+
+def test_a_wrong_path_lists_those_that_a_block_has():
+    with pytest.raises(effdim.EffdimError, match=r"has no module mlp\.gelu") as refusal:
+        measured(build("gpt2"), site="module:mlp.gelu")
+    listed = str(refusal.value).partition("these: ")[2].removesuffix(".").split(", ")
+    assert {"ln_1", "attn", "attn.c_attn", "mlp", "mlp.c_fc", "mlp.act"} <= set(listed)
+    for path in listed:
+        assert measured(build("gpt2"), site=f"module:{path}").layers.numbers == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("family", "path", "cause"),
+    [
+        ("qwen3", "self_attn.q_norm", "one row of numbers for each token"),
+        ("mixtral", "mlp.experts.act_fn", "sorted by expert"),
+        ("gptj", "attn.attn_dropout", "one row of numbers for each token"),
+    ],
+)
+def test_a_module_without_one_row_a_token_is_refused_and_not_listed(family, path, cause):
+    with pytest.raises(effdim.EffdimError, match=cause):
+        measured(build(family), site=f"module:{path}")
+    with pytest.raises(effdim.EffdimError, match=r"attn\.q_proj") as refusal:
+        measured(build(family), site="module:other")
+    assert path not in str(refusal.value)
+
+
 @pytest.mark.parametrize(("family", "offered"), [("llama", True), ("granite", False)])
 def test_sites_are_verified_in_bfloat16_too(family, offered):
     from effdim.models.anatomy import find_anatomy

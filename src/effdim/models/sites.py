@@ -1,6 +1,6 @@
 """Where in a network the states are taken: on the stream, or from a module of each block."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from torch import nn
@@ -30,8 +30,8 @@ def find_site(network: Network, name: str) -> Site:
         return Site(name, tuple(range(blocks + 1 + has_final_norm)), anatomy.width)
     numbers = tuple(range(1, blocks + 1))
     if name.startswith("module:"):
-        modules = _modules_at(network, name.removeprefix("module:"))
-        return Site(name, numbers, _output_width(network, modules, name), modules)
+        modules, width = _module_site(network, name.removeprefix("module:"))
+        return Site(name, numbers, width, modules)
     if name not in anatomy.sites:
         raise EffdimError(
             f"site={name} is not offered for {network.name}: its blocks' outputs are not their "
@@ -40,41 +40,46 @@ def find_site(network: Network, name: str) -> Site:
     return Site(name, numbers, anatomy.width, anatomy.sites[name])
 
 
-def _modules_at(network: Network, path: str) -> list[nn.Module]:
+def _module_site(network: Network, path: str) -> tuple[list[nn.Module], int]:
+    """The module of each block, and the width of its output."""
     inside = [dict(block.named_modules(remove_duplicate=False)) for block in network.anatomy.blocks]
-    lacking = [number for number, modules in enumerate(inside, 1) if path not in modules]
-    if not lacking:
-        return [modules[path] for modules in inside]
-    shared = [
-        each
-        for each, module in inside[0].items()
-        if each and module in network.anatomy.used and all(each in modules for modules in inside)
-    ]
-    raise EffdimError(
-        f"Block {lacking[0]} of {network.name} has no module {path}.{did_you_mean(path, shared)}\n"
-        f"Every block has these: {', '.join(shared)}."
-    )
-
-
-def _output_width(network: Network, modules: list[nn.Module], name: str) -> int:
-    """Once a probe shows that each gives one row for each token."""
-    calls = trace(network.trunk, network.forward, network.probe)
-    times = Counter(call.module for call in calls)
+    shapes = defaultdict(list)  # of each module's outputs on the probe
+    for call in trace(network.trunk, network.forward, network.probe):
+        shapes[call.module].append(() if call.output is None else tuple(call.output.shape))
     tokens = network.probe.shape[1]
-    widths = set()
-    for call in calls:
-        if call.module in modules:
-            shape = () if call.output is None else tuple(call.output.shape)
-            widths.add(shape[-1] if shape[:-1] in ((1, tokens), (tokens,)) else None)
-    if any(times[module] != modules.count(module) for module in modules):
-        cause = "does not run exactly once in each block"
-    elif None in widths:
-        cause = "does not give one row of numbers for each token"
-    elif len(widths) > 1:
-        cause = "has different widths in different blocks"
-    else:
-        return widths.pop() or 0
-    raise EffdimError(
-        f"site={name} cannot be measured: in {network.name}, that module {cause}.\n"
-        "Choose another, or take its output with a hook and pass that to effdim.from_states."
-    )
+    obstacles = {
+        each: _obstacle(each, [block[each] for block in inside], shapes, tokens)
+        for each in inside[0]
+        if each and all(each in block for block in inside)
+    }
+    if path not in obstacles:
+        lacking = next((at for at, block in enumerate(inside, 1) if path not in block), 1)
+        usable = [each for each, obstacle in obstacles.items() if obstacle is None]
+        raise EffdimError(
+            f"Block {lacking} of {network.name} has no module {path}.{did_you_mean(path, usable)}\n"
+            f"Every block has these: {', '.join(usable)}."
+        )
+    if obstacles[path]:
+        raise EffdimError(
+            f"site=module:{path} cannot be measured: in {network.name}, that module "
+            f"{obstacles[path]}.\n"
+            "Choose another, or take its output with a hook and pass that to effdim.from_states."
+        )
+    modules = [block[path] for block in inside]
+    return modules, shapes[modules[0]][0][-1]
+
+
+def _obstacle(
+    path: str, modules: list[nn.Module], shapes: dict[nn.Module, list[tuple[int, ...]]], tokens: int
+) -> str | None:
+    """Why these modules, one a block, cannot be measured."""
+    if "experts" in path.split(".")[:-1]:  # with one expert a token, its shape would not tell
+        return "takes its tokens sorted by expert"
+    if any(len(shapes[module]) != modules.count(module) for module in modules):
+        return "does not run exactly once in each block"
+    outputs = [shape for module in modules for shape in shapes[module]]
+    if any(shape[:-1] not in ((1, tokens), (tokens,)) for shape in outputs):
+        return "does not give one row of numbers for each token"
+    if len({shape[-1] for shape in outputs}) > 1:
+        return "has different widths in different blocks"
+    return None
