@@ -170,3 +170,13 @@ def test_a_layer_that_the_other_run_lacks_is_left_out(measure):
     assert both.overlap["overlap"].tolist() == pytest.approx([1, 1], abs=1e-5)
     same = both.similarity.query("cka > 0.9999")
     assert same[["layer_a", "layer_b"]].values.tolist() == [[1, 1], [3, 3]]
+
+
+@pytest.mark.parametrize("blocks", [3, 6])
+def test_no_block_stands_in_for_an_embedding_that_was_not_measured(measure, blocks):
+    other = {"model": tiny.gpt2(1, n_layer=blocks), "tokenizer": tiny.tokenizer()}
+    b = measure(count=6, at_layers=list(range(1, blocks + 1)), **other)
+    with pytest.warns(UserWarning, match="leaves out layer 0 of the first run"):
+        rows = of_metric(effdim.compare(measure(count=6), b))
+    assert rows["layer"].tolist() == [1, 2, 3]
+    assert rows["layer_b"].tolist() == [layer * blocks // 3 for layer in (1, 2, 3)]
