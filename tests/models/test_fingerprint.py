@@ -66,6 +66,8 @@ UNKNOWN = {
     ),
     "patched function": lambda x: (modeling_llama, "rotate_half", lambda half: half),
     "patched torch": lambda x: (nn.functional, "silu", doubled(nn.functional.silu)),
+    "patched operation": lambda x: (torch, "rsqrt", doubled(torch.rsqrt)),
+    "patched method": lambda x: (torch.Tensor, "pow", doubled(torch.Tensor.pow)),
     "hook": lambda x: (x.norm, "_forward_hooks", {0: lambda _, __, out: 2 * out}),
     "pre-hook": lambda x: (x.norm, "_forward_pre_hooks", {0: lambda _, given: given[0] + 1}),
     "global hook": lambda x: (
@@ -90,6 +92,16 @@ def test_a_change_that_touches_no_weight(change, monkeypatch):
     assert not torch.allclose(states(model), before)
     assert fingerprint is not None and after != fingerprint
     assert (after is None) == (change in UNKNOWN)
+
+
+def test_a_patch_of_the_masks_helpers_leaves_no_fingerprint(monkeypatch):
+    model = built()
+    model.set_attn_implementation("eager")
+    before = states(model)
+    assert module_fingerprint(model) is not None
+    monkeypatch.setattr("transformers.masking_utils.causal_mask_function", lambda *at: at[3] >= 0)
+    assert not torch.allclose(states(model), before)
+    assert module_fingerprint(model) is None
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,15 @@ from torch import nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
 # Their code changes only with their release. A caller's own can change at any time.
-_LIBRARIES = ("torch", "transformers", "accelerate", "huggingface_hub", "kernels", "safetensors")
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "huggingface_hub",
+    "kernels",
+    "safetensors",
+    "typing_extensions",
+)
 # Names, and bookkeeping that the measured states do not depend on.
 _IGNORED = {
     "_attn_was_changed",
@@ -124,12 +132,19 @@ def _code_of(model: nn.Module) -> list[Any]:
     for kind in sorted(kinds, key=_stock_name):
         code += _functions_in(vars(kind))
     files = {kind.__module__ for kind in kinds if "forward" in vars(kind)}
-    for name in [*sorted(files), "torch.nn.functional"]:
-        code += _functions_in(vars(sys.modules[name]))
     configs = (getattr(module, "config", None) for module in model.modules())
     attentions = {str(getattr(config, "_attn_implementation", None)) for config in configs}
     for registry in (AttentionInterface(), AttentionMaskInterface()):
-        code += _functions_in({x: registry[x] for x in attentions if x in registry})
+        chosen = {name: registry[name] for name in attentions if name in registry}
+        code += _functions_in(chosen)
+        files |= {getattr(function, "__module__", "") for function in chosen.values()}
+    for name in sorted({*files, "torch.nn.functional"} & set(sys.modules)):
+        code += _functions_in(vars(sys.modules[name]))
+    # Only searched for a caller's patches, since torch rewraps some of these as it is used.
+    for namespace in (torch, torch.Tensor):
+        for value in list(vars(namespace).values()):
+            if isinstance(value, FunctionType):
+                _function_name(value)
     return code
 
 
