@@ -159,3 +159,18 @@ def test_an_adapter_saved_over_its_base_or_without_weights_is_refused(measure, b
     model.save_pretrained(tmp_path / "base")
     with pytest.raises(EffdimError, match="to a folder of their own"):
         measure(model=tmp_path / "base")
+
+
+@pytest.mark.parametrize("kind", ["AutoModel", "AutoModelForCausalLM"])
+def test_an_embedders_adapter_with_or_without_a_head(measure, base, tmp_path, kind):
+    model = trained(base(kind), "FEATURE_EXTRACTION")
+    assert_is(measure(TEXT, model=saved(model, tmp_path)), model)
+
+
+def test_a_named_adapter_is_pointed_to(measure, base, tmp_path):
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    model = peft.get_peft_model(base(), config, adapter_name="mine").eval()
+    folder = saved(model, tmp_path)
+    with pytest.raises(EffdimError, match=r"Name one, such as .*tuned.mine"):
+        measure(model=folder)
+    assert_is(measure(TEXT, model=folder / "mine"), model)

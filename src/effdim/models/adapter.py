@@ -17,7 +17,6 @@ _TASK_CLASSES = {
     "SEQ_CLS": "AutoModelForSequenceClassification",
     "TOKEN_CLS": "AutoModelForTokenClassification",
     "QUESTION_ANS": "AutoModelForQuestionAnswering",
-    "FEATURE_EXTRACTION": "AutoModel",
 }
 # These change the base's weights in a way that loading cannot repeat. peft repeats the others
 # that change them: exact PiSSA, OLoRA and LoftQ.
@@ -55,10 +54,13 @@ class Adapter:
         sizes = [shape[0] for name, shape in self.shapes.items() if _CLASSIFIER.fullmatch(name)]
         return sizes[0] if sizes else None
 
-    def class_name(self, saved: str) -> str:
-        """The class that it was trained on, for which its weights are named."""
+    def class_names(self, saved: str) -> list[str]:
+        """The classes that it may have been trained on, for one of which its weights are named."""
+        task = self.config.get("task_type") or ""
+        if task == "FEATURE_EXTRACTION":  # embedders are trained with the head on, too
+            return ["AutoModel", saved]
         trained_on = (self.config.get("auto_mapping") or {}).get("base_model_class", saved)
-        return _TASK_CLASSES.get(self.config.get("task_type") or "", trained_on)
+        return [_TASK_CLASSES.get(task, trained_on)]
 
 
 def open_adapter(location: Location, base_config: Any) -> Adapter:

@@ -38,7 +38,7 @@ def classes_to_try(checkpoint: Checkpoint, head: bool) -> list[Any]:
     own = own_classes(checkpoint.config) if checkpoint.settings.trust_remote_code else {}
     saved = next(iter(checkpoint.config.architectures or []), "")
     if checkpoint.adapter:
-        names = [checkpoint.adapter.class_name(saved), *own]
+        names = [*checkpoint.adapter.class_names(saved), *own]
     elif head:
         names = ["AutoModelForCausalLM"]
     elif own:

@@ -86,6 +86,12 @@ def locate_model(settings: ModelSettings) -> tuple[Location, Location | None]:
     if any(Path(location.name).glob("checkpoint-*")):
         pattern = shlex.quote(f"model.id={settings.id.rstrip('/')}/checkpoint-*")
         raise EffdimError(f"{settings.id} holds checkpoints. To sweep them: effdim -m {pattern}")
+    named = sorted(Path(location.name).glob(f"*/{ADAPTER_CONFIG}"))
+    if named:
+        raise EffdimError(
+            f"{settings.id} holds its adapters in folders of their own. Name one, such as "
+            f"{named[0].parent}."
+        )
     raise EffdimError(f"{settings.id} has no config.json. Save a model there with save_pretrained.")
 
 
