@@ -10,7 +10,7 @@ import transformers
 from torch import nn
 from transformers.models.llama import modeling_llama
 
-from effdim.models.module_fingerprint import module_fingerprint
+from effdim.models.fingerprint import module_fingerprint
 
 IDS = torch.arange(3, 19)[None]
 SIZES = {"vocab_size": 400, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -1,5 +1,6 @@
 """Everything about a model that can be known before its weights load."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +11,17 @@ from transformers.models.auto import modeling_auto
 from effdim.corpus.window import Sample, Vocabulary
 from effdim.errors import EffdimError, first_line
 from effdim.models.adapter import Adapter, open_adapter
-from effdim.models.fingerprint import FileVersion, location_fingerprint, model_files
-from effdim.models.location import Location, locate, locate_model
-from effdim.models.module_fingerprint import module_fingerprint
-from effdim.models.passed_over import own_classes, passed_over
+from effdim.models.fingerprint import module_fingerprint
+from effdim.models.location import (
+    CHOOSE_WHOLE_MODEL,
+    WEIGHT_FILES,
+    FileVersion,
+    Location,
+    locate,
+    locate_model,
+    location_fingerprint,
+    model_files,
+)
 from effdim.models.quantization import quantization_of
 from effdim.models.quiet import quiet
 from effdim.models.settings import ModelSettings
@@ -125,7 +133,7 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         adapter=adapter,
         files=files,
         losses=saved_losses(sources[-1]),
-        warnings=(*checkpoint.warnings, *passed_over(config, location, adapter_location)),
+        warnings=(*checkpoint.warnings, *_passed_over(config, location, adapter_location)),
     )
     checkpoint.check_unchanged()
     return checkpoint
@@ -151,6 +159,41 @@ def load_error(name: str, error: Exception) -> EffdimError:
         f"Could not load {name}: {first_line(error)}\n"
         "It must be a text model with its config, weights and tokenizer, as transformers saves it."
     )
+
+
+def own_classes(config: Any) -> dict[str, str]:
+    """The model classes that come with a checkpoint, by the Auto class that loads each."""
+    classes = getattr(config, "auto_map", None) or {}
+    return {auto: path for auto, path in classes.items() if auto.startswith("AutoModel")}
+
+
+def _passed_over(config: Any, location: Location, adapter: Location | None) -> Iterator[str]:
+    """What a checkpoint holds, and transformers would leave aside without a word."""
+    if adapter and adapter.holds_whole_model():
+        yield (
+            f"{adapter.name} holds both a whole model and an adapter. The adapter is measured, on "
+            f"its base {location.name}, as peft would load it. {CHOOSE_WHOLE_MODEL}"
+        )
+    saved = next(iter(config.architectures or []), None)
+    if own_classes(config):
+        if not location.trust_remote_code:
+            yield (
+                f"The checkpoint comes with its own code, but the stock {config.model_type} class "
+                "is measured. If they differ, read the code and add model.trust_remote_code=true."
+            )
+    elif saved and saved not in transformers.__all__:
+        yield (
+            f"The checkpoint was saved as {saved}, whose code it lacks, so the stock "
+            f"{config.model_type} class is measured. If they differ, pass the loaded model."
+        )
+    present = [] if location.commit else list(filter(None, map(location.file, WEIGHT_FILES)))
+    for other in present[1:]:
+        are_shards = other.name == f"{present[0].name}.index.json"
+        if are_shards or other.stat().st_mtime > present[0].stat().st_mtime:
+            yield (
+                f"The folder holds two sets of weights. {present[0].name} is measured, but "
+                f"{other.name} may be newer. Remove the one that is out of date."
+            )
 
 
 def _tokenizers(settings: ModelSettings, given: Any, own: Location) -> Tokenizers:

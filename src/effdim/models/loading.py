@@ -16,9 +16,8 @@ import transformers
 
 from effdim.errors import EffdimError
 from effdim.models.adapter import replicate_blocks, resize_for, with_adapter
-from effdim.models.checkpoint import Checkpoint, load_error
+from effdim.models.checkpoint import Checkpoint, load_error, own_classes
 from effdim.models.device import is_out_of_memory, memory_errors
-from effdim.models.passed_over import own_classes
 from effdim.models.quiet import quiet
 
 # The same function as torch's fused one, up to round-off, in eight passes over memory.

@@ -10,8 +10,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from effdim.errors import EffdimError, first_line
-from effdim.models.fingerprint import folder_version
-from effdim.models.location import Location
+from effdim.models.location import Location, folder_version
 
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "config.json")
 _PROBE = (
