@@ -181,13 +181,13 @@ def test_a_wrong_path_lists_those_that_a_block_has():
     [
         ("qwen3", "self_attn.q_norm", "one row of numbers for each token"),
         ("mixtral", "mlp.experts.act_fn", "sorted by expert"),
-        ("gptj", "attn.attn_dropout", "one row of numbers for each token"),
+        ("gpt2", "attn.attn_dropout", "exactly once"),  # the fused attention never calls it
     ],
 )
 def test_a_module_without_one_row_a_token_is_refused_and_not_listed(family, path, cause):
     with pytest.raises(effdim.EffdimError, match=cause):
         measured(build(family), site=f"module:{path}")
-    with pytest.raises(effdim.EffdimError, match=r"attn\.q_proj") as refusal:
+    with pytest.raises(effdim.EffdimError, match=r"Every block has these: .*mlp") as refusal:
         measured(build(family), site="module:other")
     assert path not in str(refusal.value)
 

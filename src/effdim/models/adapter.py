@@ -1,6 +1,7 @@
 """A saved peft adapter: what it asks of its base, and putting it on as peft would."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,12 +103,14 @@ def with_adapter(adapter: Adapter, model: Any, device: torch.device) -> Any:
     renamed = None
     if not config.is_prompt_learning:
         renamed = getattr(model, "_checkpoint_conversion_mapping", None)
-    # As PeftModel.from_pretrained does, which only warns of the tensors that find no place.
+    # As PeftModel.from_pretrained does, but tensors that find no place are an error here.
     kind = peft.MODEL_TYPE_TO_PEFT_MODEL_MAPPING.get(config.task_type, peft.PeftModel)
     adapted = kind(model, config)
-    report = adapted.load_adapter(
-        location.name, "default", torch_device=str(device), key_mapping=renamed, **where
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Found (missing|unexpected) adapter keys")
+        report = adapted.load_adapter(
+            location.name, "default", torch_device=str(device), key_mapping=renamed, **where
+        )
     strays = [key for key in report.unexpected_keys if not _is_copy(key, adapted)]
     strays += report.missing_keys
     if strays:
