@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from effdim.figures.colours import distinct_colour
 from effdim.figures.style import GUIDE, finish_panel, panels, plain
@@ -47,12 +48,12 @@ def finish_plot(axes: Axes, plot: Plot, title: str) -> None:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
     if plot.log_y:
-        _log_scale(axes)
+        log_scale(axes)
     elif plot.from_zero:
         axes.set_ylim(bottom=0)
 
 
-def _log_scale(axes: Axes) -> None:
+def log_scale(axes: Axes) -> None:
     """It would drop a value of 0 or less, so those are drawn on a floor that says so."""
     values = np.concatenate([np.empty(0), *(np.asarray(x.get_ydata(), float) for x in axes.lines)])
     if not (values > 0).any():
@@ -66,3 +67,8 @@ def _log_scale(axes: Axes) -> None:
         axes.text(0.01, floor, "0 or less", transform=place, va="bottom", color="0.45", fontsize=9)
         axes.relim()
     axes.set_yscale("log")
+    # Plain numbers, since "6 × 10⁻²" would run into the axis's label.
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())

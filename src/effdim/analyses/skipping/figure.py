@@ -6,12 +6,11 @@ from matplotlib.figure import Figure
 
 from effdim.analyses.skipping.declaration import BLOCKS, COSINE, DROPPED, PRUNING
 from effdim.figures.colours import PALETTE
+from effdim.figures.plots import log_scale
 from effdim.figures.style import draw_series, finish_panel, panels, whole_numbers
 from effdim.messages.wording import counted
 from effdim.runs.data import RunData
 from effdim.runs.labels import flat_settings
-
-FLOOR = 1e-6  # a log axis cannot show 0
 
 
 def skipping_figure(run: RunData) -> Figure:
@@ -25,16 +24,15 @@ def skipping_figure(run: RunData) -> Figure:
         f"{counted(values['ablation.fit_windows'], 'window')}, damage and its 95% interval on "
         f"{values['ablation.eval_windows']} more",
     )
-    kl = _series(blocks, "kl").clip(lower=FLOOR)
+    kl = _series(blocks, "kl")
     draw_series(alone, blocks["layer"], kl, False, color=PALETTE[0], marker="o")
-    cosines = blocks[COSINE.name].clip(lower=FLOOR)
+    cosines = blocks[COSINE.name]
     turned.plot(blocks["layer"], cosines, "o-", color=PALETTE[2], markersize=3.5, linewidth=1.4)
     is_dropped = blocks["layer"].isin(pruning["layer"])
     for axes, heights in ((alone, kl["mean"]), (turned, cosines)):
         ring = {"markerfacecolor": "none", "markersize": 8, "label": "dropped"}
         axes.plot(blocks["layer"][is_dropped], heights[is_dropped], "ko", **ring)
-        axes.set_yscale("log")
-    alone.set_ylim(bottom=kl["mean"].min() / 2)  # an interval may reach below 0
+        log_scale(axes)
     alone.legend(frameon=False, fontsize=9)
     _draw_order(together, pruning)
 
