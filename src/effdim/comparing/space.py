@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ class Spaces:
 
 def compare_spaces(a: RunData, b: RunData) -> Spaces:
     views = shared_views(a.record, b.record)
-    overlap = overlap_table(a, b, views)
+    overlap = _overlap_table(a, b, views)
     remarks = [] if overlap is None else [Note("shared_coordinates", SHARED_COORDINATES)]
     if not (a.settings.keep.states and b.settings.keep.states and views):
         return Spaces(None, overlap, remarks)
@@ -62,29 +63,29 @@ def rows_match(a: RunData, b: RunData) -> bool:
     return len(are_tokens) == 1 and same_tokens(a.record, b.record)
 
 
-def overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | None:
+def _overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | None:
     width = a.record.model.width
     pairs = _same_layers(a, b)
     have_components = a.settings.keep.components and b.settings.keep.components
     if not (have_components and pairs and views and width == b.record.model.width):
         return None
-    rows = []
-    for view in views:
-        for layer, layer_b in pairs:
-            variances, vectors, within = (
-                (
-                    kept.component_array(a, layer, view, name),
-                    kept.component_array(b, layer_b, view, name),
-                )
-                for name in ("variances", "vectors", "within")
-            )
-            k = min(int(count_components(each, a.settings.threshold)) for each in variances)
-            if k == 0:
-                rows.append((view, layer, k, np.nan, np.nan, np.nan))
-                continue
-            overlap = overlaps(vectors[0][:, :k].T.astype(np.float64) @ vectors[1][:, :k])[-1]
-            rows.append((view, layer, k, overlap, k / width, np.mean([x[k - 1] for x in within])))
+    rows = [(view, pair[0], *_overlap(a, b, view, *pair)) for view in views for pair in pairs]
     return pd.DataFrame(rows, columns=["view", "layer", "k", "overlap", "chance", "within"])
+
+
+def _overlap(
+    a: RunData, b: RunData, view: str, layer_a: int, layer_b: int
+) -> tuple[int, float, float, float]:
+    """k, the overlap of the top k components, and that by chance and within a run."""
+    of_a = partial(kept.component_array, a, layer_a, view)
+    of_b = partial(kept.component_array, b, layer_b, view)
+    counts = [count_components(of("variances"), a.settings.threshold) for of in (of_a, of_b)]
+    k = int(min(counts))
+    if k == 0:
+        return k, np.nan, np.nan, np.nan
+    cosines = of_a("vectors")[:, :k].T.astype(np.float64) @ of_b("vectors")[:, :k]
+    within = np.mean([of_a("within")[k - 1], of_b("within")[k - 1]])
+    return k, overlaps(cosines)[-1], k / a.record.model.width, within
 
 
 def _same_layers(a: RunData, b: RunData) -> list[tuple[int, int]]:
@@ -168,7 +169,7 @@ def _on_disk(rows: np.ndarray) -> np.ndarray:
             return np.memmap(file, rows.dtype, "r", shape=rows.shape)
     except OSError as error:
         raise EffdimError(
-            f"CKA needs room for the kept rows in {tempfile.gettempdir()}: "
+            f"CKA needs space for the kept rows in {tempfile.gettempdir()}: "
             f"{error.strerror or error}. Set TMPDIR to a larger disk."
         ) from None
 

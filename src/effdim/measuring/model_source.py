@@ -21,7 +21,7 @@ from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
 from effdim.measuring.source import Feed
 from effdim.models.capture import States, capture, tokens_per_batch
-from effdim.models.device import device_memory, layers_per_stack, resolve_device, room_to_accumulate
+from effdim.models.device import device_memory, layers_per_stack, resolve_device, bytes_for_moments
 from effdim.models.head import Head
 from effdim.models.network import Network, running
 from effdim.models.sites import Site, find_site
@@ -116,7 +116,7 @@ def _typical_norms(network: Network) -> np.ndarray:
 def _stacks(network: Network, site: Site, memory: Memory, longest: int) -> Stacks:
     """On the GPU if what accumulates fits there beside the weights, and else on the host."""
     layers = len(site.layers)
-    if memory.needed(layers, site.width) >= room_to_accumulate(network.device):
+    if memory.needed(layers, site.width) >= bytes_for_moments(network.device):
         memory.check(layers, site.width)
         return Stacks(layers, threads=torch.get_num_threads())
     size = layers_per_stack(network.device, longest, site.width)

@@ -63,7 +63,8 @@ def _blocks(trunk: nn.Module, calls: list[Call], depth: int, shape: torch.Size) 
             continue
         members = set(candidate)
         blocks = [call for call in calls if call.module in members]
-        if len(blocks) != depth or (first := blocks[0].input) is None:
+        first = blocks[0].input if len(blocks) == depth else None
+        if first is None:
             continue
         if first.dim() == 3 and len(first) == shape[0] and first.shape[1] > shape[1]:
             raise Unreadable("it adds tokens of its own to the text, as prompt tuning does")
@@ -86,9 +87,8 @@ def _continues(output: Tensor | None, following: Tensor | None) -> bool:
         return False
     if not output.isfinite().all():
         return True  # overflow is reported later, with its layer
-    first, second = (
-        nn.functional.normalize(x.double().flatten(), dim=0) for x in (output, following)
-    )
+    first = nn.functional.normalize(output.double().flatten(), dim=0)
+    second = nn.functional.normalize(following.double().flatten(), dim=0)
     eps = max(torch.finfo(x.dtype).eps for x in (output, following))
     return bool((first - second).norm() <= 2 * eps)
 
@@ -104,7 +104,8 @@ def _sites(blocks: list[Call], calls: list[Call]) -> dict[str, list[nn.Module]]:
 def _summands(block: Call, inner: list[Call]) -> tuple[nn.Module, nn.Module] | None:
     """The two modules for which input + attention + MLP = output, token by token."""
     assert block.input is not None and block.output is not None
-    before, after = block.input.double(), block.output.double()
+    before = block.input.double()
+    after = block.output.double()
     times = Counter(call.module for call in inner)
     outputs = {
         call: call.output.double().reshape(before.shape)
@@ -115,7 +116,8 @@ def _summands(block: Call, inner: list[Call]) -> tuple[nn.Module, nn.Module] | N
     }
     attending = [call for call in inner if _attends(call.module)]
     eps = max(torch.finfo(c.output.dtype).eps for c in (block, *inner) if c.output is not None)
-    best, least = None, 1.0
+    best = None
+    least = 1.0
     for (first, attention), (second, mlp) in combinations(outputs.items(), 2):
         # Without this, a convolution or a state-space mixer would pass for attention.
         if not attending or any(call.start > first.end for call in attending):
@@ -123,7 +125,8 @@ def _summands(block: Call, inner: list[Call]) -> tuple[nn.Module, nn.Module] | N
         size = sum(x.norm(dim=-1) for x in (before, attention, mlp, after))
         error = float(((before + attention + mlp - after).norm(dim=-1) / (eps * size)).max())
         if error <= least:
-            best, least = (first.module, second.module), error
+            best = (first.module, second.module)
+            least = error
     return best
 
 

@@ -84,8 +84,8 @@ def layers_per_stack(device: torch.device, tokens: int, width: int) -> int:
     return max(1, _spare_bytes(device) // (_WORKING_MATRICES * 8 * width * max(width, tokens)))
 
 
-def room_to_accumulate(device: torch.device) -> int:
-    """Bytes. Only CUDA devices have any, since moments are float64."""
+def bytes_for_moments(device: torch.device) -> int:
+    """Only CUDA devices have any, since moments are float64."""
     return _spare_bytes(device) if device.type == "cuda" else 0
 
 
@@ -102,13 +102,16 @@ def _spare_bytes(device: torch.device) -> int:
 def precision_set(tf32: bool) -> Iterator[None]:
     """Matrix products at the precision that the settings state, whatever the caller had chosen."""
     torch_backends: Any = torch.backends
-    cudnn, tf32 = torch_backends.cudnn, tf32 and torch.cuda.is_available()
+    cudnn = torch_backends.cudnn
+    tf32 = tf32 and torch.cuda.is_available()
     backends = (torch_backends.cuda.matmul, torch_backends.mkldnn.matmul, cudnn.conv, cudnn.rnn)
     each_before = [backend.fp32_precision for backend in backends]
     try:
-        overall, convolutions = torch.get_float32_matmul_precision(), cudnn.allow_tf32
+        overall = torch.get_float32_matmul_precision()
+        convolutions = cudnn.allow_tf32
     except RuntimeError:  # torch will not say once its per-backend switches have been used
-        overall, convolutions = "highest", True
+        overall = "highest"
+        convolutions = True
     torch.set_float32_matmul_precision("high" if tf32 else "highest")
     cudnn.allow_tf32 = tf32
     try:
@@ -129,7 +132,8 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def safe_after_fork() -> Iterator[None]:
     """A forked process has none of OpenMP's threads, and torch would wait for them for ever."""
-    threads, parent = torch.get_num_threads(), multiprocessing.parent_process()
+    threads = torch.get_num_threads()
+    parent = multiprocessing.parent_process()
     is_forked = _forks or (parent and multiprocessing.get_start_method() == "fork")
     if not is_forked:
         yield

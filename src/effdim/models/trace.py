@@ -92,7 +92,8 @@ def trace(model: nn.Module, forward: Forward, ids: Tensor) -> list[Call]:
 
         def after(output: Any) -> None:
             call = running.pop()
-            call.end, call.output = next(clock), _copied(state_out(output))
+            call.end = next(clock)
+            call.output = _copied(state_out(output))
 
         return hooked(module, before, after)
 

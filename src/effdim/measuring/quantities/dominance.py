@@ -24,8 +24,11 @@ class Dominance:
         layers = setup.stacks.layers
         self.view = view
         self.count = 0
-        self.sums = self.squares = np.zeros((layers, 1))  # by column
-        self.total, self.in_sinks, self.uncentred = np.zeros((3, layers))
+        self.sums = np.zeros((layers, 1))  # by column
+        self.squares = np.zeros((layers, 1))
+        self.total = np.zeros(layers)
+        self.in_sinks = np.zeros(layers)
+        self.uncentred = np.zeros(layers)
         self.farthest = np.zeros((layers, FEW))
         self.ids = np.zeros((layers, FEW), np.int64)
 
