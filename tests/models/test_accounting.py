@@ -132,6 +132,18 @@ def test_own_code_is_run_whole_or_said_to_be_passed_over(measure, own_code, tmp_
         assert_is(measure(model=own_code, cache_dir=tmp_path, trust_remote_code=True), scaled)
 
 
+@pytest.mark.filterwarnings("ignore:transformers left buffers")
+def test_the_cache_follows_code_that_lies_in_another_repository(measure, own_code, tmp_path):
+    folder = tiny.save(tmp_path / "weights", llama())
+    with_config(folder, auto_map={"AutoModelForCausalLM": f"{own_code}--lab.Scaled"})
+    options = {"model": folder, "cache_dir": tmp_path, "trust_remote_code": True}
+    measure(**options)
+    assert measure(**options).info["samples"]["measured"] == 0
+    code = own_code / "lab.py"
+    code.write_text(code.read_text().replace("torch.arange(1.0, 33.0)", "torch.ones(32)"))
+    assert_is(measure(**options), llama())
+
+
 def test_other_doubts_about_a_checkpoint(measure, tmp_path):
     stale = tiny.save(tmp_path / "stale", llama())
     llama().save_pretrained(stale, max_shard_size="60KB")

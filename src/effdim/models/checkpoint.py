@@ -126,7 +126,7 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
         checkpoint = _described(settings, location, config, tokenizers)
     parts = list(map(location_fingerprint, sources, files))
     if settings.trust_remote_code and own_classes(config):
-        parts.append("own code")
+        parts += ["own code", *_code_elsewhere(config)]
     checkpoint = replace(
         checkpoint,
         fingerprint="+".join(parts),
@@ -165,6 +165,17 @@ def own_classes(config: Any) -> dict[str, str]:
     """The model classes that come with a checkpoint, by the Auto class that loads each."""
     classes = getattr(config, "auto_map", None) or {}
     return {auto: path for auto, path in classes.items() if auto.startswith("AutoModel")}
+
+
+def _code_elsewhere(config: Any) -> list[str]:
+    """Fingerprints of the other repositories whose code it names, as "org/code--file.Class"."""
+    fingerprints = set()
+    for reference in own_classes(config).values():
+        repository, _, path = reference.rpartition("--")
+        if repository:
+            location = locate(repository, None, (f"{path.partition('.')[0]}.py",), "auto_map")
+            fingerprints.add(location_fingerprint(location, model_files(location)))
+    return sorted(fingerprints)
 
 
 def _passed_over(config: Any, location: Location, adapter: Location | None) -> Iterator[str]:
