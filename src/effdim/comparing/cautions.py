@@ -91,7 +91,7 @@ def _about_names(a: RunValues, b: RunValues) -> Iterator[Note]:
     shared = shared_names(a, b)
     alone = [name for name in (*a.layers.names, *b.layers.names) if name not in shared]
     if not shared:
-        text = "The runs' layers have no name in common, so they are matched by their order."
+        text = "The runs' layers have no name in common, so they are matched by relative place."
         yield warning("layers", text)
     elif alone:
         names = ", ".join(map(repr, alone[:NAMES_SHOWN])) + (", …" if alone[NAMES_SHOWN:] else "")
