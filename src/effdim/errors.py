@@ -13,10 +13,15 @@ class EffdimWarning(UserWarning):
     """Something about a run that may make its numbers mislead."""
 
 
-def first_line(error: BaseException, limit: int = 200) -> str:
-    """A library's error, short enough to quote."""
-    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+def first_line(error: BaseException) -> str:
+    """A library's error as one whole line: with the next ones, where its sentence runs on."""
+    text, *rest = str(error).strip().splitlines() or [type(error).__name__]
+    for line in filter(str.strip, rest):
+        is_wrapped = line[0].islower() and not text.endswith((".", "!", "?"))
+        if not (is_wrapped or text.rstrip().endswith((":", ","))):
+            break
+        text = f"{text.rstrip()} {line.strip()}"
+    return text
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

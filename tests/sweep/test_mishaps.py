@@ -99,16 +99,17 @@ def test_a_job_without_an_outcome_has_finished_only_if_its_run_is_new(sweep):
     assert [job.outcome.state for job in jobs] == ["finished", "unfinished"]
 
 
-def test_a_long_error_is_shown_whole(sweep):
-    cause = "A long explanation" + " and so on" * 60 + ", ending with the remedy."
+@pytest.mark.parametrize("joint", [" ", "\n", ":\n\n  "])
+def test_a_long_error_is_shown_whole(sweep, joint):
+    cause = f"A long explanation{' and so on' * 60}{joint}ending with the remedy."
 
     def answer(handler):
-        body = json.dumps({"error_code": "INVALID_PARAMETER_VALUE", "message": cause})
+        body = json.dumps({"error_code": "INVALID_PARAMETER_VALUE", "message": f"{cause}\nHint"})
         reply(handler, body.encode(), 200 if handler.path == "/health" else 400)
 
     with http_server(answer) as uri:
         code, output = sweep(f"tracking.uri={uri}")
-    assert code == 1 and cause in output
+    assert code == 1 and output.rstrip().endswith(" ".join(cause.split()))
 
 
 def test_a_damaged_run_stops_no_other_upload(sweep, command, logged, tmp_path):
@@ -215,7 +216,8 @@ def test_a_mistake_about_the_text_is_said_once_before_any_job(sweep):
     code, output = sweep("dataset.source=a.csv", "threshold=0.8,0.9")
     assert code == 1 and output.count("dataset.field=") == 1 and not Path("s").exists()
     output = sweep("dataset.source=a.csv,bundled:code", "threshold=0.7,0.8,0.9", OFF)[1]
-    assert output.count("dataset.field=") == 1 and "3 of 6 jobs finished" in output
+    during, ending = output.split("3 of 6 jobs finished")
+    assert during.count("dataset.field=") == ending.count("dataset.field=") == 1
 
 
 def test_an_escaped_reference_stays_as_it_is(sweep):

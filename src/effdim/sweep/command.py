@@ -149,9 +149,10 @@ def _show_failures(outcomes: list[Outcome]) -> None:
     by_cause = defaultdict(list)
     for outcome in outcomes:
         if outcome.state != "finished":
-            by_cause[outcome.state, outcome.cause.partition("\n")[0]].append(outcome.name)
+            by_cause[outcome.state, outcome.cause].append(outcome.name)
     for (state, cause), (name, *others) in by_cause.items():
-        say(f"  {state}: {name}{f' and {len(others)} more' if others else ''}: {cause}")
+        more = f" and {len(others)} more" if others else ""
+        say(f"  {state}: {name}{more}: {cause}".replace("\n", "\n    "))
 
 
 def _report(jobs: list[Job], sweep: Sweep) -> None:

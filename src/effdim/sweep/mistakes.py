@@ -112,4 +112,4 @@ def _bad_override(error: BaseException) -> str:
         )
     if isinstance(cause, OmegaConfBaseException):
         return f"{key or first_line(error)}: {first_line(cause)}. See effdim --help."
-    return "\n".join(message.strip().splitlines()[:2])
+    return message.strip()

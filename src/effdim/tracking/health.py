@@ -98,7 +98,7 @@ def translated(uri: str) -> Iterator[None]:
                 if pattern in _DOWN:
                     raise _given_up(uri, meaning) from None
                 raise StoreError(f"MLflow at {redact(uri)} {meaning}.") from None
-        cause = redact(first_line(error, limit=10_000))[:300]
+        cause = redact(first_line(error))
         raise StoreError(f"MLflow at {redact(uri)} failed: {cause}") from None
 
 
