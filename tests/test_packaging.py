@@ -37,7 +37,7 @@ def test_a_wheel_and_a_git_url_install_the_same_which_runs_from_an_empty_folder(
     tmp_path, model_folder
 ):
     source = tmp_path / "source"
-    for name in ("src", "conf"):
+    for name in ("src", "conf", "docs"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
@@ -49,7 +49,9 @@ def test_a_wheel_and_a_git_url_install_the_same_which_runs_from_an_empty_folder(
     shutil.rmtree(source)
     assert contents(from_wheel / "effdim") == contents(from_git / "effdim")
 
-    (empty := tmp_path / "empty").mkdir()
+    empty = tmp_path / "empty"
+    empty.mkdir()
+    assert "The share of variance" in run(tmp_path / "git/bin/effdim", "--help", cwd=empty)
     script = "import effdim.sweep.configs as s; print(s.CONF)"
     assert run(tmp_path / "git/bin/python", "-c", script, cwd=empty).startswith(str(from_git))
     sweep = ("-m", f"model.id={model_folder}", "dataset=html,code", "views=[raw]")

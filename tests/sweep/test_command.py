@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -187,8 +188,20 @@ def test_help_and_mistakes_import_neither_torch_nor_mlflow(argument, tmp_path):
     assert done.returncode == (argument != "--help")
 
 
-def test_every_setting_is_documented():
+def test_help_gives_every_key_with_its_value_and_meaning_and_every_command(command):
+    from effdim.run import SUBCOMMANDS
 
+    uri = "tracking.uri=http://ada:hunter2@127.0.0.1"
+    code, output = command("--help", "sample.count=3", "name=${seed}", uri)
+    entries = dict(re.findall(r"^  ([\w.]+)=(\S+\s+\S.*)", output, re.MULTILINE))
+    assert code == 0 and entries.keys() == Settings().flat().keys()
+    assert entries["sample.count"].split()[:3] == ["3", "At", "most"]
+    assert entries["name"].startswith("${seed} ") and "hunter2" not in output
+    assert all(f"\n  effdim {name} " in output for name in SUBCOMMANDS)
+    assert "`" not in output and "](" not in output
+
+
+def test_every_setting_is_documented():
     reference = (CONF.parent / "docs/configuration.md").read_text()
     assert [key for key in Settings().flat() if f"| `{key}` |" not in reference] == []
 

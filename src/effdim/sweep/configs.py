@@ -2,7 +2,9 @@
 
 import copy
 import os
+import re
 import shlex
+import textwrap
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
@@ -18,18 +20,41 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from effdim.errors import EffdimError
 from effdim.messages.credentials import redact, replace_secrets
+from effdim.messages.wording import as_text, flatten
 from effdim.settings import Settings
 from effdim.storage.atomic import write_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries its own copy. An editable install uses the repository's.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+_MANUAL = CONF.parent / "docs/configuration.md"
+_HELP_INDENT = 34
 # Their built-in options set only keys of their own.
 _SEPARATE_GROUPS = ("model", "dataset", "control")
 
 
 def register_schema() -> None:
     ConfigStore.instance().store(name="schema", node=Settings)
+    OmegaConf.register_new_resolver("effdim_settings", _settings_help, replace=True)
+
+
+def _settings_help(_root_: DictConfig) -> str:
+    """For --help: each key with its value, and its meaning from the manual's table."""
+    values = flatten(cast(dict, OmegaConf.to_container(_root_, resolve=False)))
+    table = _MANUAL.read_text("utf-8").partition("## Keys")[2]
+    lines = []
+    for key, meaning in re.findall(r"^\| `([\w.]+)` \|[^|]*\| (.*) \|$", table, re.MULTILINE):
+        if key not in values:
+            continue
+        meaning = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", meaning).replace("`", "")
+        first, *rest = textwrap.wrap(meaning, 66, break_on_hyphens=False)
+        setting = f"  {key}={as_text(values[key])}"
+        if len(setting) < _HELP_INDENT - 1:
+            lines.append(setting.ljust(_HELP_INDENT) + first)
+        else:
+            lines += [setting, " " * _HELP_INDENT + first]
+        lines += [" " * _HELP_INDENT + line for line in rest]
+    return redact("\n".join(lines)).replace("$", "$$")  # Hydra fills in the text as a template
 
 
 def settings_of(config: DictConfig) -> Settings:
