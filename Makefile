@@ -24,7 +24,7 @@ test-slow: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-oldest: $(OLDEST)/installed
-	$(OLDEST)/bin/pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/pytest -n 2 --dist worksteal
 
 # Each "name>=version" in pyproject.toml becomes name==version. A name's first floor counts.
 $(OLDEST)/installed: pyproject.toml
