@@ -1,4 +1,6 @@
 import getpass
+import html
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -84,6 +86,67 @@ def test_repeating_a_sweep_duplicates_nothing_and_leaves_no_gap(sweep, logged, t
     sweep("threshold=0.8", "tracking.reuse=false")
     sweep("threshold=0.8", "seed=1")
     assert len(logged(tmp_path)[1]) == 5
+
+
+def test_the_description_is_the_summary_and_then_the_other_notes(sweep, logged, tmp_path):
+    sweep("hydra.sweep.dir=s")
+    result = effdim.load("s/0")
+    note = logged(tmp_path)[1][0].data.tags["mlflow.note.content"]
+    text = html.unescape(re.sub("</?div>", "", note).replace("<br>", "\n"))
+    assert text.startswith(result.summary())
+    assert [text.count(each.text) for each in result.remarks] == [1] * len(result.remarks) != []
+
+
+def test_a_renamed_repeat_comes_from_the_cache_and_is_a_run_of_its_own(
+    sweep, command, logged, tmp_path, no_weights
+):
+    sweep("name=first")
+    no_weights()
+    assert sweep("name=first,second", "hydra.sweep.dir=s")[0] == 0
+    assert effdim.load("s/1").info["samples"]["measured"] == 0
+    assert "0 new, 2 as before" in command("upload", "s")[1]
+    first, second = logged(tmp_path)[1]
+    assert (first.info.run_name, second.info.run_name) == ("first", "second")
+    assert (first.data.params, first.data.metrics) == (second.data.params, second.data.metrics)
+    assert set(effdim.collect(experiment="effdim")["run"]) == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("layers", "steps", "depths", "spectra"),
+    [
+        ("[1,100%]", [1, 3], [33, 100], {25, 100}),
+        ("[2,4]", [2], [67], {50, 75}),
+        ("[4]", [], [], set()),
+    ],
+)
+def test_some_layers_are_logged_under_their_own_numbers(
+    sweep, logged, tmp_path, layers, steps, depths, spectra
+):
+    sweep(f"layers=null,{layers}")
+    client, (whole, part) = logged(tmp_path)
+
+    def history(run, key):
+        return {x.step: x.value for x in client.get_metric_history(run.info.run_id, key)}
+
+    for key, wanted in [
+        ("effdim/raw/real", steps),
+        ("Gap by layer - no_sinks/gap", steps),
+        ("by_depth/raw/real", depths),
+    ]:
+        assert history(part, key) == {step: history(whole, key)[step] for step in wanted}
+    keys = {key for key in part.data.metrics if key.startswith("spectrum/raw")}
+    assert keys == {f"spectrum/raw/depth_{depth}" for depth in spectra}
+    for key in keys:
+        assert history(part, key) == pytest.approx(history(whole, key))
+
+
+def test_a_quantised_run_says_so(command, measure, logged, tmp_path):
+    result = measure()
+    result.info["model"]["quantization"] = {"method": "gptq", "bits": 4}
+    result.save("run")
+    command("upload", "run")
+    (run,) = logged(tmp_path)[1]
+    assert "gptq" in run.data.params["model.quantization"] and "gptq" in run.info.run_name
 
 
 def test_a_changed_text_under_the_same_name_is_a_new_run(sweep, logged, tmp_path):

@@ -5,7 +5,7 @@ import os
 import posixpath
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import psutil
 
 from effdim.figures.colours import distinct_colour
 from effdim.messages.wording import as_text
+from effdim.models.settings import quantization_name
 from effdim.runs.labels import flat_settings, run_name
 from effdim.runs.ledger import Outcome, Sweep
 from effdim.settings import Settings
@@ -22,7 +23,7 @@ from effdim.storage.signals import uninterrupted
 from effdim.storage.version import FORMAT_VERSION, __version__
 from effdim.tracking.health import check_reachable, patiently
 from effdim.tracking.store import FORMAT_TAG, KIND_TAG, Store
-from effdim.tracking.views import NOTE_TAG, as_note, first_charts
+from effdim.tracking.views import NOTE_TAG, as_note
 
 if TYPE_CHECKING:
     from effdim.runs.data import RunData
@@ -32,19 +33,17 @@ IDENTITY_TAG = "effdim.identity"
 _PROCESS_TAG = "effdim.process"
 _LONGEST_UPLOAD_HOURS = 6
 _LARGE_BYTES = 10**7
-# MLflow's Compare page shows no folders, so these are beside the tables too.
-_ON_TOP = ("figures/profile.png", "figures/gap.png", "figures/convergence.png")
 _MAX_VALUE = 5000  # characters; MLflow refuses a little more
 
 
 def log_result(store: Store, result: "RunData", folder: Path, outcome: Outcome, reuse: bool) -> str:
     """Returns whether the run was "logged", "found" in the store, or "restored" to it."""
     from effdim.runs.files import files_of_run
-    from effdim.tracking.metric_keys import metric_points
+    from effdim.tracking.metric_keys import first_charts, metric_points
 
     record = result.record
     colour = {"mlflow.runColor": distinct_colour(outcome.number)}
-    files = _places(folder, files_of_run(folder).names)
+    files = _places(folder, files_of_run(folder).names, on_top=_leading_figures(result))
     points = metric_points(result)
     copies = first_charts(points)
     with store.writing():
@@ -58,15 +57,35 @@ def log_result(store: Store, result: "RunData", folder: Path, outcome: Outcome, 
                 missing = [point for point in copies if point[0] not in run.data.metrics]
                 _log_values(store, run_id, missing, tags=_membership(outcome.sweep, "run") | colour)
                 return "restored" if _restore(store, run_id, files) else "found"
-        note = as_note(record.warnings + record.notes, _MAX_VALUE)
-        tags = colour | {IDENTITY_TAG: result.identity, NOTE_TAG: note}
+        tags = colour | {IDENTITY_TAG: result.identity, NOTE_TAG: _description(result)}
         params = flat_settings(record.settings)
         params |= {"model.commit": record.model.commit, "samples": record.text.samples}
         name = outcome.name or run_name(record.settings)
+        quantization = quantization_name(record.model.quantization)
+        if quantization:
+            params["model.quantization"] = quantization
+            name += f" ({quantization})"
         with _new_run(store, name, "run", outcome.sweep, tags) as run_id:
             _log_values(store, run_id, points + copies, params=params)
             _upload(store, run_id, files)
     return "logged"
+
+
+def _description(result: "RunData") -> str:
+    """What the run found, and then the notes that this has left unsaid."""
+    from effdim.findings.summary import summary
+
+    found = summary(result)
+    notes = [note.text for note in result.remarks if note.text not in found]
+    return as_note([found, *notes], _MAX_VALUE)
+
+
+def _leading_figures(result: "RunData") -> list[str]:
+    """MLflow's Compare page shows no folders, so these are beside the tables too."""
+    from effdim.findings.displays import displays_of
+
+    declared = [name for display in displays_of(result) for name in display.figures]
+    return [f"figures/{name}.png" for name in ("profile", "gap", *declared)]
 
 
 def log_failure(store: Store, settings: Settings, outcome: Outcome) -> None:
@@ -111,12 +130,14 @@ def _is_abandoned(run: Any) -> bool:
     return bool(hours > _LONGEST_UPLOAD_HOURS)
 
 
-def _places(folder: Path, names: set[str]) -> list[tuple[Path, str | None]]:
+def _places(
+    folder: Path, names: set[str], on_top: Collection[str] = ()
+) -> list[tuple[Path, str | None]]:
     """Each file, and the folder that it goes to among the artifacts."""
     present = [name for name in sorted(names) if (folder / name).is_file()]
     present.sort(key=lambda name: name == "run.json")  # last, as in a run's folder
-    on_top = [(folder / name, None) for name in present if name in _ON_TOP]
-    return [*on_top, *((folder / name, posixpath.dirname(name) or None) for name in present)]
+    copies = [(folder / name, None) for name in present if name in on_top]
+    return [*copies, *((folder / name, posixpath.dirname(name) or None) for name in present)]
 
 
 def _upload(store: Store, run_id: str, files: list[tuple[Path, str | None]]) -> None:

@@ -1,4 +1,4 @@
-"""What MLflow's pages show: the page that a printed link opens, its first charts, and notes.
+"""What MLflow's pages show: the page that a printed link opens, and notes.
 
 The whole view lies in the link and in the metrics' names. MLflow's own saved views would not do:
 it applies one only until it has added the filter to the address, so a reload loses it.
@@ -18,12 +18,6 @@ _OUR_NOTE = re.compile(
     r"|\[Compare the runs layer by layer\]\S+( · \[Report\]\S+)?"
     rf"|{re.escape(_NOTE_START)} \[All runs\]\S+ · \[All reports\]\S+"
 )
-# MLflow sorts its sections and capitals come first, as does no_sinks among the views.
-_FIRST_SECTIONS = {
-    ("effdim", "real"): "Effdim by layer",
-    ("effdim_extrapolated", "real"): "Extrapolated effdim by layer",
-    ("effdim", "gap"): "Gap by layer",
-}
 _LONGEST_WORD = 70  # characters; a longer one would widen the page
 
 
@@ -39,18 +33,6 @@ def publish_view(store: Store, sweep_id: str | None) -> str:
         if present != note and _OUR_NOTE.fullmatch(present):
             store.client.set_experiment_tag(store.experiment_id, NOTE_TAG, note)
         return directions(store.uri, store.experiment_id, page)
-
-
-def first_charts(points: list[tuple[str, float, int]]) -> list[tuple[str, float, int]]:
-    """The profiles among these points once more, under names that MLflow shows first."""
-    copies = []
-    for key, value, step in points:
-        metric, _, rest = key.partition("/")
-        view, _, condition = rest.partition("/")
-        section = _FIRST_SECTIONS.get((metric, condition))
-        if section:  # one for each chart, because MLflow cuts a chart's own title short
-            copies.append((f"{section} - {view}/{condition}", value, step))
-    return copies
 
 
 def as_note(paragraphs: list[str], limit: int) -> str:
