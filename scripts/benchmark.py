@@ -8,7 +8,8 @@ windows     a run, beside the baselines:
 sentences   2,000 short records, beside padded batches
 extras      a run with loss and shares, beside one without, and the head alone
 blocks      skipping each block alone, beside a naive scan
-sweep       the README's sweep, from nothing and repeated, and the start of a long one
+sweep       the README's sweep, from nothing and repeated
+first_job   a sweep of 200 jobs, until its first job starts
 report      a job's files and figures, and reports on many runs
 server      a report on 1,000 runs from an MLflow server
 compare     effdim.compare on two runs of XL shape
@@ -36,6 +37,7 @@ WORK = {
         passes.extras,
         passes.blocks,
         commands.sweep,
+        commands.first_job,
         commands.report,
         commands.server,
         commands.compare,

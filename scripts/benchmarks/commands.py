@@ -8,7 +8,6 @@ import sys
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,8 @@ import effdim
 from effdim.corpus.settings import BUNDLED
 
 README_SWEEP = ("-m", "model=gpt2,distilgpt2", "threshold=0.95,0.99")
+LONG_SWEEP = ("-m", "model=gpt2,distilgpt2", "dataset=prose,code", "seed=range(50)")
+IMPORTS = "import torch, transformers, mlflow; print('imported', flush=True)"
 
 
 def sweep(options: argparse.Namespace, scratch: Path) -> bool:
@@ -29,25 +30,29 @@ def sweep(options: argparse.Namespace, scratch: Path) -> bool:
     passes = 0.0
     for name in ("openai-community/gpt2", "distilbert/distilgpt2"):
         model = AutoModel.from_pretrained(name)
-        ids = torch.randint(50_000, (17, 1, 1024))
+        first, *windows = torch.randint(50_000, (17, 1, 1024))
         with torch.no_grad():
-            model(ids[0], use_cache=False)
+            model(first, use_cache=False)
             start = time.perf_counter()
-            for each in ids[1:]:
-                model(each, use_cache=False)
+            for window in windows:
+                model(window, use_cache=False)
             passes += time.perf_counter() - start
     print(f"forward passes: {passes:.1f} s")
     for name in ("from nothing", "repeated"):
         seconds = _timed(scratch, *README_SWEEP)[0]
         print(f"{name}: {seconds:.1f} s, {seconds / passes:.2f} times the passes")
+    return True
 
-    start = time.perf_counter()
-    with _started(scratch, "-m", "seed=range(200)") as process:
-        for line in process.stdout:
-            print(f"200 jobs, after {time.perf_counter() - start:.1f} s: {line.strip()}")
-            if line.startswith("[1/200]"):
-                process.terminate()
-                break
+
+def first_job(options: argparse.Namespace, scratch: Path) -> bool:
+    """A sweep of 200 jobs until its first job starts, against the libraries' imports."""
+    for name in ("a new store", "a store that exists"):
+        imports = _seconds_until("imported", scratch, program=("-c", IMPORTS))
+        seconds = _seconds_until("[1/200]", scratch, *LONG_SWEEP)
+        print(
+            f"200 jobs and {name}: the first starts after {seconds:.1f} s, "
+            f"{seconds / imports:.2f} times the {imports:.1f} s of the imports"
+        )
     return True
 
 
@@ -151,8 +156,8 @@ def draw(options: argparse.Namespace, scratch: Path) -> bool:
 
 def _copies(result: effdim.Result, folder: Path, count: int) -> None:
     """Runs that differ in threshold and offset, each with numbers of its own."""
-    from effdim.runs.files import write_data
-    from effdim.storage.atomic import write_json
+    from effdim.runs.data import RunData
+    from effdim.runs.files import save_run
 
     rng = np.random.default_rng(0)
     for number in range(count):
@@ -160,8 +165,8 @@ def _copies(result: effdim.Result, folder: Path, count: int) -> None:
         settings["sample"] = settings["sample"] | {"offset": number // 10}
         info = result.info | {"identity": uuid.uuid4().hex, "settings": settings}
         samples = result.samples.assign(top1_share=rng.uniform(size=len(result.samples)))
-        write_data(replace(result, info=info, samples=samples), folder / str(number))
-        write_json(folder / f"{number}/run.json", info)
+        copy = RunData(info, result.tables | {"samples": samples}, result.arrays)
+        save_run(copy, folder / str(number), figures={})
 
 
 def _started(
@@ -171,11 +176,23 @@ def _started(
     return psutil.Popen([sys.executable, *program, *arguments], cwd=folder, **streams)
 
 
+def _seconds_until(text: str, folder: Path, *arguments: str, **how: tuple[str, ...]) -> float:
+    """Until the command prints a line that starts with the text. It is then stopped."""
+    began = time.perf_counter()
+    with _started(folder, *arguments, **how) as process:
+        for line in process.stdout:
+            if line.startswith(text):
+                seconds = time.perf_counter() - began
+                process.kill()
+                return seconds
+    sys.exit("The command failed.")
+
+
 def _timed(
     folder: Path, *arguments: str, show: bool = False, **how: tuple[str, ...]
 ) -> tuple[float, float]:
     """Seconds, and the peak memory in GB."""
-    start = time.perf_counter()
+    began = time.perf_counter()
     peaks = []
     with _started(folder, *arguments, **how) as process:
         with peak_memory(peaks, process):
@@ -184,4 +201,4 @@ def _timed(
             print(output, end="")
         if process.wait():
             sys.exit("The command failed.")
-    return time.perf_counter() - start, peaks[0] / 1e9
+    return time.perf_counter() - began, peaks[0] / 1e9
