@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 import effdim
 from effdim.findings.displays import displays_of
+from effdim.models.loading import initialised
 
 
 @torch.no_grad()
@@ -39,6 +40,24 @@ def test_it_is_the_same_in_every_layer_and_view_and_changes_no_count(measure):
     mean = result.samples.query("condition == 'real'")["loss"].mean()
     said = [text for display in displays_of(result) for text in display.sentences(result)]
     assert any(f"loss is {mean:.3f} nats (95% interval" in text for text in said)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])  # a tied head, and one of its own
+def test_an_untrained_control_has_a_loss_and_the_same_counts(family, monkeypatch):
+    built = []
+    monkeypatch.setattr(
+        "effdim.models.network.initialised",
+        lambda *given: built.append(initialised(*given)) or built[-1],
+    )
+    model = build(family, AutoModelForCausalLM)
+    samples = measured(model, control="untrained", loss=True).samples
+    (untrained,) = built
+    found = samples.query("condition == 'control'")["loss"].to_numpy()
+    assert found == pytest.approx(own_loss(untrained, IDS), abs=1e-5)
+    head = untrained.get_output_embeddings().weight
+    assert torch.equal(head, untrained.get_input_embeddings().weight) == (family == "gpt2")
+    without = measured(model, control="untrained").samples
+    pd.testing.assert_frame_equal(samples.drop(columns="loss"), without, check_exact=True)
 
 
 @pytest.mark.parametrize("rows", ["all", "mean"])

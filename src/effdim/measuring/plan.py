@@ -174,7 +174,8 @@ def conditions_of(
     if control.kind == "none":
         return [real]
     if control.kind == "untrained":
-        build = partial(untrained_network, checkpoint, settings.device, settings.seed)
+        head = any(quantity.needs_head for quantity in quantities_of(settings).values())
+        build = partial(untrained_network, checkpoint, settings.device, settings.seed, head)
         weights = Weights(model_key(checkpoint, settings, untrained=True), build)
         return [real, Condition("control", real.samples, weights)]
 

@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -85,20 +85,19 @@ def load(kind: Any, checkpoint: Checkpoint, device: torch.device) -> Loaded:
     return Loaded(model, missing, sorted(report["unexpected_keys"]), warnings)
 
 
-def initialised(checkpoint: Checkpoint, device: torch.device, seed: int) -> Any:
-    """The same architecture as training would start it."""
+def initialised(checkpoint: Checkpoint, device: torch.device, seed: int, head: bool) -> Any:
+    """The same architecture as training would start it. A head changes no weight of the trunk."""
     settings = checkpoint.settings
-    config = _config(checkpoint)
-    # On the CPU and in float32, so that the seed alone decides the weights.
+    # Not the bare seed, which may be the very one that the measured model started from.
+    trunk_seed, head_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
+    bare = classes_to_try(checkpoint, head=False)[0]
+    wanted = classes_to_try(checkpoint, head)[0]
     with _loading(settings.id):
-        # Not the bare seed, which may be the very one that the measured model started from.
-        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        kind = classes_to_try(checkpoint, head=False)[0]
-        if hasattr(kind, "from_config"):
-            own_code = settings.trust_remote_code
-            model = kind.from_config(config, dtype=torch.float32, trust_remote_code=own_code)
+        if wanted is bare:
+            model = _random(bare, checkpoint, trunk_seed)
         else:
-            model = kind(config)
+            model = _random(wanted, checkpoint, head_seed)
+            _replace_trunk(model, lambda: _random(bare, checkpoint, trunk_seed))
         if checkpoint.adapter:
             resize_for(checkpoint.adapter, model)
             replicate_blocks(checkpoint.adapter, model)
@@ -106,6 +105,29 @@ def initialised(checkpoint: Checkpoint, device: torch.device, seed: int) -> Any:
         for parameter in model.parameters():
             parameter.data = parameter.data.to(getattr(torch, settings.dtype))
         return (_spread(model) if settings.device_map else model.to(device)).eval()
+
+
+def _random(kind: Any, checkpoint: Checkpoint, seed: int) -> Any:
+    """On the CPU and in float32, so that the seed alone decides the weights."""
+    config = _config(checkpoint)
+    torch.default_generator.manual_seed(seed)
+    if not hasattr(kind, "from_config"):
+        return kind(config)
+    own_code = checkpoint.settings.trust_remote_code
+    return kind.from_config(config, dtype=torch.float32, trust_remote_code=own_code)
+
+
+def _replace_trunk(model: Any, build: Callable[[], Any]) -> None:
+    kind = type(model.base_model)
+    setattr(model, model.base_model_prefix, None)  # or two would be held at once
+    trunk = build()
+    if type(trunk) is not kind:
+        raise EffdimError(
+            f"An untrained {type(trunk).__name__} cannot be given a language-model head. Use "
+            "another control, or metrics.loss=false."
+        )
+    setattr(model, model.base_model_prefix, trunk)
+    model.tie_weights()
 
 
 @contextmanager

@@ -60,8 +60,8 @@ def trained_network(checkpoint: Checkpoint, device: str, head: bool = False) -> 
     return replace(network, name=settings.id, vocabulary=checkpoint.vocabulary)
 
 
-def untrained_network(checkpoint: Checkpoint, device: str, seed: int) -> Network:
-    return _examined(initialised(checkpoint, resolve_device(device), seed), checkpoint)
+def untrained_network(checkpoint: Checkpoint, device: str, seed: int, head: bool) -> Network:
+    return _examined(initialised(checkpoint, resolve_device(device), seed, head), checkpoint)
 
 
 def release_network() -> None:
