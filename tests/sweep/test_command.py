@@ -162,6 +162,26 @@ def test_a_preset_sweeps_without_m_and_computes_the_real_text_once(
     assert table["control.block_size"].dropna().unique().tolist() == [64, 16, 4]
 
 
+def test_a_sweep_ends_with_what_was_compared_and_what_was_found(command, no_figures):
+    tiny.save("wide", tiny.gpt2())
+    narrow = tiny.gpt2()
+    for name, weights in narrow.named_parameters():
+        if name.endswith(("wte.weight", "wpe.weight")):
+            weights.data[:, 3:] = 0
+    tiny.save("narrow", narrow)
+    sweep = ("-m", "model.id=wide,narrow", "threshold=0.8,0.9", "hydra.sweep.dir=s")
+    code, output = command(*sweep, "tracking.enabled=false")
+    ending = output.rpartition("Results: s\n")[2].splitlines()
+    title, first, *_ = [line for line in ending if line and not line.startswith("warning:")]
+    assert code == 0 and title in ending[-10:] and title.startswith("wide and narrow on prose")
+    table = effdim.compare("s/2", "s/0").difference.query(
+        "view == 'no_sinks' and metric == 'effdim'"
+    )
+    assert (
+        "narrow uses fewer" in first and f"{-table['mean'].min():.1f}".removesuffix(".0") in first
+    )
+
+
 def test_a_folder_that_is_used_again_shows_only_the_new_run(command, model_folder, tmp_path):
     common = (f"model.id={model_folder}", "hydra.run.dir=run", *UNTRACKED)
     assert command(*common, "ablation=project", "ablation.layers=[1]")[0] == 0

@@ -51,7 +51,13 @@ def test_every_launcher_gives_the_same_windows_and_numbers(
     tmp_path, logged, empty_store, command, monkeypatch, no_figures
 ):
     models = ",".join(str(tiny.save(tmp_path / f"m{seed}", tiny.gpt2(seed))) for seed in range(2))
-    sweep = ("-m", f"model.id={models}", "control=shuffled,untrained", "views=[no_sinks]")
+    sweep = (
+        "-m",
+        f"model.id={models}",
+        "control=shuffled,untrained",
+        "views=[no_sinks]",
+        "sample.count=4",
+    )
     sweep += ("sample.draw=random", "metrics.extra=[lab.second]", "hydra.sweep.dir=s")
     tables, windows = [], set()
     for launcher in ("basic", "parallel", "submitit_local"):
@@ -63,6 +69,8 @@ def test_every_launcher_gives_the_same_windows_and_numbers(
         chosen = (*sweep, f"hydra/launcher={launcher}")
         code, output = command(*chosen) if launcher == "basic" else finish(start(folder, *chosen))
         assert code == 0 and "4 of 4 jobs finished" in output, output
+        notes = [line for line in output.splitlines() if line.startswith("note:")]
+        assert notes and len(set(notes)) == len(notes)
         assert [run.info.status for run in logged(folder)[1]] == ["FINISHED"] * 4
         tables.append(pd.read_csv(folder / "s/results.csv"))
         windows |= {effdim.load(folder / f"s/{n}").record.text.token_ids_sha256 for n in range(4)}

@@ -31,15 +31,19 @@ def show_result(run: RunData, said: set[str] | None = None) -> None:
             say(run.contents.tables[display.table].title)
             rows = run.tables[display.table]
             print_table({name: list(map(_number, cells)) for name, cells in rows.items()})
-    decisive = undermining(run)
-    for note in dict.fromkeys([*decisive, *run.remarks]):
-        if note.text not in said:
-            say(note.text, "warning" if note.is_warning else "note")
-        said.add(note.text)
+    show_notes(run, said)
     say(f"\n{heading(run.record)}.")
     for sentence in sentences(run):
         if sentence not in said:
             say(sentence)
+
+
+def show_notes(run: RunData, said: set[str], prefix: str = "") -> None:
+    """Those not yet `said`, the decisive ones first."""
+    for note in [*undermining(run), *run.remarks]:
+        if note.text not in said:
+            say(prefix + note.text, "warning" if note.is_warning else "note")
+        said.add(note.text)
 
 
 def _show_metric(run: RunData, metric: str) -> None:

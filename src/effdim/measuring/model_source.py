@@ -21,7 +21,7 @@ from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
 from effdim.measuring.source import Feed
 from effdim.models.capture import States, capture, tokens_per_batch
-from effdim.models.device import device_memory, layers_per_stack, resolve_device, bytes_for_moments
+from effdim.models.device import bytes_for_moments, device_memory, layers_per_stack, resolve_device
 from effdim.models.head import Head
 from effdim.models.network import Network, running
 from effdim.models.sites import Site, find_site

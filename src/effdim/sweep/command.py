@@ -10,8 +10,8 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 from hydra._internal.utils import get_args_parser
@@ -26,10 +26,13 @@ from effdim.sweep import workers
 from effdim.sweep.configs import moved_to_environment, scrub
 from effdim.sweep.mistakes import check_syntax, explain
 from effdim.sweep.preflight import Launch, Preflight
-from effdim.sweep.workers import LOCAL, SLURM
+from effdim.sweep.workers import LOCAL, SERIAL, SLURM
 from effdim.tracking.runs import close_abandoned, log_report
 from effdim.tracking.store import Store, open_store
 from effdim.tracking.views import publish_view
+
+if TYPE_CHECKING:
+    from effdim.report.overview import Overview
 
 
 def run_app(app: Callable[[], None]) -> int:
@@ -121,28 +124,41 @@ def _tidy_up(launch: Launch) -> list[Store]:
 
 
 def _finish(launch: Launch) -> int:
-    sweep, stores = launch.sweep, _tidy_up(launch)
+    """The findings come last, where a reader looks first."""
+    sweep = launch.sweep
+    stores = _tidy_up(launch)
     jobs = sweep.jobs()
-    finished = [job.outcome for job in jobs if job.outcome.state == "finished"]
-    problems = [outcome.tracking_problem for outcome in finished if outcome.tracking_problem]
+    finished = [job for job in jobs if job.outcome.state == "finished"]
+    overview = None
     if sweep.multirun:
+        if launch.launcher != SERIAL:
+            _show_notes(finished)
         say(f"\n{len(finished)} of {counted(len(jobs), 'job')} finished.")
         _show_failures([job.outcome for job in jobs])
-        _report(jobs, sweep)
+        overview = _report(jobs, launch)
+        say(f"Report:  {sweep.folder / 'report.html'}")
     if finished:
         say(f"Results: {sweep.folder}")
-    for store in stores:
-        try:
-            if sweep.multirun:
-                log_report(store, sweep)
-            if any(outcome.tracked for outcome in finished):
-                say(publish_view(store, sweep.id))
-        except EffdimError as error:
-            problems.append(str(error))
-    if problems:
-        upload = shlex.join(["python", "-m", "effdim.upload", str(sweep.folder)])
-        say(f"{problems[0]}\nNo result is lost. Log them later with: {upload}", "warning")
+    _publish(sweep, stores, [job.outcome for job in finished])
+    if overview and finished:
+        say("")
+        for note in overview.notes:
+            say(note, "note")
+        for warning in overview.warnings:
+            say(warning, "warning")
+        say("\n".join(overview.lines))
     return 0 if len(finished) == len(jobs) else 1
+
+
+def _show_notes(finished: list[Job]) -> None:
+    """For jobs in other processes, which cannot know what the others have said."""
+    from effdim.console.summary import show_notes
+    from effdim.runs.files import read_run
+
+    said: set[str] = set()
+    for job in finished:
+        with suppress(EffdimError):  # the report lists a run that cannot be read
+            show_notes(read_run(job.folder), said, prefix=f"{job.outcome.name}: ")
 
 
 def _show_failures(outcomes: list[Outcome]) -> None:
@@ -155,15 +171,25 @@ def _show_failures(outcomes: list[Outcome]) -> None:
         say(f"  {state}: {name}{more}: {cause}".replace("\n", "\n    "))
 
 
-def _report(jobs: list[Job], sweep: Sweep) -> None:
+def _report(jobs: list[Job], launch: Launch) -> "Overview":
     from effdim.report.build import build_report
     from effdim.report.runs import read_runs
 
     with progress_bar(live=True) as progress:
-        overview = build_report(*read_runs(jobs, progress), sweep.folder, progress)
-    for note in overview.notes:
-        say(note, "note")
-    for warning in overview.warnings:
-        say(warning, "warning")
-    say("\n".join(overview.lines))
-    say(f"Report:  {sweep.folder / 'report.html'}")
+        runs, failures = read_runs(jobs, progress)
+        return build_report(runs, failures, launch.sweep.folder, progress, launch.cache)
+
+
+def _publish(sweep: Sweep, stores: list[Store], finished: list[Outcome]) -> None:
+    problems = [outcome.tracking_problem for outcome in finished if outcome.tracking_problem]
+    for store in stores:
+        try:
+            if sweep.multirun:
+                log_report(store, sweep)
+            if any(outcome.tracked for outcome in finished):
+                say(publish_view(store, sweep.id))
+        except EffdimError as error:
+            problems.append(str(error))
+    if problems:
+        upload = shlex.join(["python", "-m", "effdim.upload", str(sweep.folder)])
+        say(f"{problems[0]}\nNo result is lost. Log them later with: {upload}", "warning")

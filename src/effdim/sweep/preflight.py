@@ -37,6 +37,7 @@ class Launch:
     stores: list[TrackingSettings]
     launcher: str  # its class
     scratch: str
+    cache: Path | None
 
 
 class Preflight(Callback):
@@ -100,7 +101,7 @@ def _prepare(config: DictConfig, multirun: bool) -> Launch:
         at_once=min(len(jobs), hydra.sweeper.get("max_batch_size") or len(jobs)),
     )
     info.pass_on(config, multirun)
-    return Launch(sweep, stores, launcher, info.scratch)
+    return Launch(sweep, stores, launcher, info.scratch, jobs[0].cache.folder)
 
 
 def _distinct(settings: Iterable[T]) -> list[T]:
