@@ -11,6 +11,7 @@ import pytest
 import tiny
 from servers import http_server, reply
 
+import effdim
 from effdim.storage import inventory
 from effdim.storage.cache import Cache, key_of
 from effdim.storage.inventory import DAY, cached_files
@@ -101,7 +102,7 @@ def test_a_real_cache_is_emptied_and_its_downloads_go_last(command, model_folder
     with http_server(lambda handler: reply(handler, tiny.PROSE.encode())) as address:
         run = (f"model.id={model_folder}", f"dataset.source={address}/a.txt", "sample.count=2")
         run += ("tracking.enabled=false", "control=none", "views=[raw]")
-        assert command(*run)[0] == 0
+        assert command("-m", *run)[0] == 0
     output = command("cache")[1]
     assert str(model_folder) in output and "(figures)" in output and "(downloaded" in output
     (text,) = CACHE.glob("texts/*")
@@ -109,6 +110,23 @@ def test_a_real_cache_is_emptied_and_its_downloads_go_last(command, model_folder
     assert command("cache", "remove", "--down-to", f"{text.stat().st_size}B")[0] == 0
     assert files_in(CACHE) == {text} and not list(CACHE.glob("figures/*"))
     assert command("cache", "remove", "--all")[0] == 0
+    assert not files_in(CACHE)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"task": "neighbours", "widths": [4], "at_layers": [3]},
+        {"ablation": "skip", "loss": True, "shares": True},
+        {"ablation": "project", "layers": [1], "keep_states": 8, "keep_components": True},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The test set is too small")
+def test_it_knows_whose_every_entry_of_an_analysis_is(command, model_folder, keywords):
+    texts = [tiny.PROSE[start : start + 80] for start in range(0, 6400, 80)]
+    effdim.measure(model_folder, texts, cache_dir=CACHE, **keywords)
+    assert files_in(CACHE)
+    assert command("cache", "remove", "--model", model_folder)[0] == 0
     assert not files_in(CACHE)
 
 
@@ -122,6 +140,7 @@ def test_nothing_else_is_touched(command, entries, tmp_path):
         f"measurements/ab/{HEX}.npz.bak",
         f"measurements/ab/{HEX[:-1]}0.npz",
         f"figures/{HEX}/photo.png",
+        f"figures/{HEX}/paper.pdf",
         "figures/paper/profile.png",
     ):
         written(CACHE / name)

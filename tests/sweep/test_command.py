@@ -182,6 +182,22 @@ def test_a_sweep_ends_with_what_was_compared_and_what_was_found(command, no_figu
     )
 
 
+def test_a_repeated_sweep_copies_its_figures_and_another_draws_its_own(
+    command, model_folder, monkeypatch
+):
+    monkeypatch.setattr("effdim.findings.displays.figures_of", lambda run: {})
+
+    def figures(folder, threshold):
+        common = (f"model.id={model_folder}", "views=[raw]", "control=none", *UNTRACKED)
+        assert command("-m", *common, f"threshold={threshold}", f"hydra.sweep.dir={folder}")[0] == 0
+        return {path.name: path.read_bytes() for path in Path(folder).glob("figures/*")}
+
+    first = figures("a", 0.8)
+    assert figures("b", 0.5)["profiles_raw.png"] != first["profiles_raw.png"]
+    monkeypatch.setattr("effdim.figures.saving.save_figure", lambda *_: pytest.fail("it drew"))
+    assert figures("c", 0.8) == first and "profiles_raw.pdf" in first
+
+
 def test_a_folder_that_is_used_again_shows_only_the_new_run(command, model_folder, tmp_path):
     common = (f"model.id={model_folder}", "hydra.run.dir=run", *UNTRACKED)
     assert command(*common, "ablation=project", "ablation.layers=[1]")[0] == 0
@@ -204,7 +220,7 @@ def test_help_and_mistakes_import_neither_torch_nor_mlflow(argument, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "effdim.run", argument]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "hydra" in imported and not imported & {"torch", "mlflow", "transformers"}
+    assert "hydra" in imported and not imported & {"torch", "mlflow", "transformers", "pandas"}
     assert done.returncode == (argument != "--help")
 
 

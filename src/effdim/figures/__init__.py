@@ -1,12 +1,13 @@
-"""Figures, drawn from plain data. Importing this alone does not import matplotlib."""
+"""Figures, drawn from plain data. Importing this alone does not import matplotlib or pandas."""
 
 from typing import TYPE_CHECKING
 
-from effdim.runs.data import RunData
 from effdim.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from effdim.runs.data import RunData
 
 
 def basic_figures(settings: Settings) -> list[str]:
@@ -15,7 +16,7 @@ def basic_figures(settings: Settings) -> list[str]:
     return ["profile", *gap, "scree", "cumulative", "spectrum_map"]
 
 
-def basic_figure(name: str, run: RunData) -> "Figure":
+def basic_figure(name: str, run: "RunData") -> "Figure":
     """matplotlib is imported only now, which a run from the cache is spared."""
     from effdim.figures import profile, spectra
 

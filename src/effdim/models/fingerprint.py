@@ -12,8 +12,8 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
-from transformers import AttentionInterface, AttentionMaskInterface
 
 # Their code changes only with their release. A caller's own can change at any time.
 _LIBRARIES = (
@@ -134,7 +134,8 @@ def _code_of(model: nn.Module) -> list[Any]:
     files = {kind.__module__ for kind in kinds if "forward" in vars(kind)}
     configs = (getattr(module, "config", None) for module in model.modules())
     attentions = {str(getattr(config, "_attn_implementation", None)) for config in configs}
-    for registry in (AttentionInterface(), AttentionMaskInterface()):
+    # Asked for only here, since they take seconds to import and a cached run needs neither.
+    for registry in (transformers.AttentionInterface(), transformers.AttentionMaskInterface()):
         chosen = {name: registry[name] for name in attentions if name in registry}
         code += _functions_in(chosen)
         files |= {getattr(function, "__module__", "") for function in chosen.values()}

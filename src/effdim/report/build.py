@@ -1,5 +1,6 @@
 """Writing a report's files."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from effdim.figures.saving import save_figure
+from effdim.findings.displays import write_figure
 from effdim.messages import Progress, no_progress
 from effdim.report.dimensions import dimensions, varying
 from effdim.report.overview import Overview, overview_of
@@ -27,9 +28,16 @@ _ALWAYS = ("model", "dataset", "control", "threshold")
 
 
 def build_report(
-    runs: list[Run], failures: list[Failure], folder: Path, progress: Progress = no_progress
+    runs: list[Run],
+    failures: list[Failure],
+    folder: Path,
+    progress: Progress = no_progress,
+    cache: Path | None = None,
 ) -> Overview:
-    """Writes report.html, the tables and figures/, and returns what the user should be told."""
+    """Writes report.html, the tables and figures/, and returns what the user should be told.
+
+    The cache spares a repeated sweep the drawing.
+    """
     dims = dimensions(runs)
     pairs = pairs_of(runs, dims, progress)
     overview = overview_of(runs, dims, pairs, failures)
@@ -39,6 +47,7 @@ def build_report(
         name: [f"figures/{name}.png", f"figures/{name}.pdf"] for name in list(figures)[:MAX_FIGURES]
     }
     wanted = [file for both in files.values() for file in both]
+    shown = " ".join(run.record.identity for run in runs)
     owned = OwnedFiles(folder, "report", _implied_files(folder, [*tables, *wanted]))
     with owned.replacing([*tables, "report.html"], wanted) as (draft, free):
         for name, table in tables.items():
@@ -46,9 +55,9 @@ def build_report(
         write_text(draft / "report.html", page(runs, dims, pairs, failures, overview))
         for done, (name, both) in enumerate(files.items()):
             progress("figures", done, len(files))
-            figure = figures[name]()
+            draw = functools.cache(figures[name])  # once for both formats
             for file in set(both).intersection(free):
-                save_figure(figure, draft / file)
+                write_figure(draw, draft / file, cache, shown)
     if len(figures) <= MAX_FIGURES:
         return overview
     note = (

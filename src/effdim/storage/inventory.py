@@ -25,7 +25,7 @@ DOWNLOAD = "download"
 ABANDONED = "abandoned"  # the draft of a file, which a killed job left
 _PLACES = {
     MEASUREMENT: r"measurements/([0-9a-f]{2})/\1[0-9a-f]{62}\.npz",
-    FIGURE: r"figures/[0-9a-f]{64}/\w+\.png",
+    FIGURE: r"figures/[0-9a-f]{64}/[\w.-]+\.(png|pdf)",
     DOWNLOAD: r"texts/[0-9a-f]{16}-[\w.-]+",
     ABANDONED: r"(measurements/[0-9a-f]{2}|figures/[0-9a-f]{64}|texts)/\.[0-9a-f]{32}\.tmp",
 }
@@ -99,6 +99,8 @@ def _last_used(status: os.stat_result, kind: str) -> float:
 
 def _is_drawn(path: Path) -> bool:
     with path.open("rb") as file:
+        if path.suffix == ".pdf":
+            return b"/Producer (Matplotlib" in file.read()
         return b"Software\0Matplotlib" in file.read(256)
 
 
