@@ -18,8 +18,8 @@ from effdim.console.ending import explain
 from effdim.runs.ledger import find_jobs
 from effdim.sweep import workers
 from effdim.sweep.workers import LaunchInfo
-from effdim.tracking import health
-from effdim.tracking.addresses import directions
+from effdim.tracking import connection
+from effdim.tracking.views import directions
 
 pytestmark = pytest.mark.usefixtures("no_figures", "store")
 OFF = "tracking.enabled=false"
@@ -37,7 +37,7 @@ def sweep(command, model_folder):
         )
 
     yield call
-    health._down.clear()
+    connection._down.clear()
 
 
 def thresholds(folder):

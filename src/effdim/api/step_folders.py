@@ -14,7 +14,7 @@ from effdim.api.result import Result, load
 from effdim.errors import EffdimError
 from effdim.runs.files import RECORD_FILE, files_of_run, read_info
 from effdim.storage.atomic import write_json
-from effdim.storage.locks import locked
+from effdim.storage.processes import locked
 
 _STEP = re.compile(r"step-(\d+)")
 _LONGEST_NAME = 50  # in any script, this fits a file system's 255 bytes

@@ -18,7 +18,7 @@ from effdim.runs.contents import Note, warning
 from effdim.runs.data import RunData
 from effdim.runs.labels import record_names
 from effdim.storage.atomic import write_json
-from effdim.storage.ownership import OwnedFiles
+from effdim.storage.folders import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
 from effdim.storage.version import FORMAT_VERSION
 

@@ -10,7 +10,7 @@ from typing import Any
 from effdim.console.terminal import say
 from effdim.errors import EffdimError, EffdimWarning
 from effdim.messages.credentials import redact
-from effdim.storage.signals import Terminated, unwind_on_sigterm
+from effdim.storage.processes import Terminated, unwind_on_sigterm
 
 # By default, Python spends a fifth of a short command looking for cycles among torch's imports.
 GC_THRESHOLD = 50_000

@@ -28,7 +28,7 @@ from effdim.models.network import Network, untrained_network
 from effdim.runs.contents import Note, warning
 from effdim.runs.layers import LayerChoice
 from effdim.settings import Settings
-from effdim.storage.disk import check_disk
+from effdim.storage.atomic import check_disk
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from effdim.report.paper import paper_figures
 from effdim.report.runs import Failure, Run
 from effdim.runs.tables import PROFILE
 from effdim.storage.atomic import write_text
-from effdim.storage.ownership import OwnedFiles
+from effdim.storage.folders import OwnedFiles
 from effdim.storage.spreadsheet import write_csv
 
 MAX_FIGURES = 10

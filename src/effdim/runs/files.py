@@ -16,7 +16,7 @@ from effdim.runs.earlier_formats import check_format_1
 from effdim.runs.labels import condition_names
 from effdim.runs.record import Record, typed
 from effdim.storage.atomic import atomic_file, write_json
-from effdim.storage.ownership import OwnedFiles
+from effdim.storage.folders import OwnedFiles
 from effdim.storage.spreadsheet import read_csv, write_csv
 from effdim.storage.tensors import TensorFile, check_writable, write_tensors
 from effdim.storage.version import check_format

@@ -1,12 +1,16 @@
-"""Writing a file so that readers see all of it or none of it."""
+"""Writing a file so that readers see all of it or none of it, and asking first if it will fit."""
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from effdim.errors import EffdimError
+from effdim.messages.wording import size_text
 
 
 @contextmanager
@@ -39,3 +43,16 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def check_disk(size: int, folders: list[Path], remedy: str) -> None:
+    """Each folder is to get `size` bytes. Some may share a disk, or not exist yet."""
+    places = [next(x for x in (y, *y.parents) if x.exists()) for y in map(Path.absolute, folders)]
+    disks = [place.stat().st_dev for place in places]
+    for folder, place, disk in zip(folders, places, disks, strict=True):
+        needed, free = size * disks.count(disk), shutil.disk_usage(place).free
+        if needed > free:
+            raise EffdimError(
+                f"The run needs {size_text(needed)} on the disk of {folder}, which has "
+                f"{size_text(free)} free.\n{remedy}"
+            )

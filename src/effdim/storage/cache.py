@@ -13,7 +13,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from effdim.storage.atomic import atomic_file
-from effdim.storage.locks import locked
+from effdim.storage.processes import locked
 
 # Raise this with any change that alters a stored number or the layout of an entry.
 METHOD_VERSION = 2

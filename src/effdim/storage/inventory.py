@@ -16,7 +16,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from effdim.storage.locks import locked
+from effdim.storage.processes import locked
 
 DAY = 86_400  # seconds
 MEASUREMENT = "measurement"

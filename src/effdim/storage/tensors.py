@@ -14,8 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from effdim.errors import EffdimError, first_line
-from effdim.storage.atomic import atomic_path
-from effdim.storage.disk import check_disk
+from effdim.storage.atomic import atomic_path, check_disk
 
 
 @dataclass(frozen=True, eq=False)

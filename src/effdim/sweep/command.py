@@ -21,7 +21,7 @@ from effdim.console.terminal import progress_bar, say
 from effdim.errors import EffdimError, first_line
 from effdim.messages.wording import counted
 from effdim.runs.ledger import Job, Outcome, Sweep
-from effdim.storage.signals import uninterrupted
+from effdim.storage.processes import uninterrupted
 from effdim.sweep import workers
 from effdim.sweep.configs import moved_to_environment, scrub
 from effdim.sweep.mistakes import check_syntax, explain

@@ -18,11 +18,11 @@ from effdim.messages.credentials import redact
 from effdim.messages.wording import size_text
 from effdim.runs.ledger import Outcome, Sweep, read_sweep
 from effdim.settings import Settings
-from effdim.storage.signals import unwind_on_sigterm
+from effdim.storage.processes import unwind_on_sigterm
 from effdim.sweep.configs import scrub, settings_of
 from effdim.sweep.mistakes import explain
 from effdim.sweep.workers import JOBLIB, LOCAL, SERIAL, launcher_of, received, share_machine
-from effdim.tracking.addresses import resolve_uri, sqlite_file
+from effdim.tracking.connection import resolve_uri, sqlite_file
 from effdim.tracking.runs import log_failure, log_result
 from effdim.tracking.store import open_store
 

@@ -24,7 +24,7 @@ from effdim.sweep.configs import job_settings, raw_list
 from effdim.sweep.expansion import job_overrides
 from effdim.sweep.mistakes import Refused, explain
 from effdim.sweep.workers import LOCAL, SERIAL, LaunchInfo, launcher_of, start_in_batches
-from effdim.tracking.health import Unreachable
+from effdim.tracking.connection import Unreachable
 from effdim.tracking.store import open_store
 
 MANY_JOBS = 12  # from here on, checking them takes a moment

@@ -18,8 +18,7 @@ from hydra.conf import HydraConf
 from omegaconf import DictConfig, open_dict, read_write
 
 from effdim.errors import EffdimError
-from effdim.storage.locks import locked
-from effdim.storage.signals import uninterrupted
+from effdim.storage.processes import locked, uninterrupted
 
 SERIAL = "BasicLauncher"
 JOBLIB = "JoblibLauncher"

@@ -10,7 +10,7 @@ from effdim.runs.data import contents_of
 from effdim.runs.files import RECORD_FILE, read_info
 from effdim.runs.ledger import Job, Outcome
 from effdim.settings import TrackingSettings
-from effdim.tracking.health import Unreachable, translated
+from effdim.tracking.connection import Unreachable, translated
 from effdim.tracking.runs import CAUSE_TAG, IDENTITY_TAG
 from effdim.tracking.store import FORMAT_TAG, RUNS, Store, open_store
 

@@ -18,10 +18,10 @@ from effdim.models.settings import quantization_name
 from effdim.runs.labels import flat_settings, run_name
 from effdim.runs.ledger import Outcome, Sweep
 from effdim.settings import Settings
-from effdim.storage.ownership import OwnedFiles
-from effdim.storage.signals import uninterrupted
+from effdim.storage.folders import OwnedFiles
+from effdim.storage.processes import uninterrupted
 from effdim.storage.version import FORMAT_VERSION, __version__
-from effdim.tracking.health import check_reachable, patiently
+from effdim.tracking.connection import check_reachable, patiently
 from effdim.tracking.store import FORMAT_TAG, KIND_TAG, Store
 from effdim.tracking.views import NOTE_TAG, as_note
 

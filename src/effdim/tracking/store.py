@@ -12,10 +12,17 @@ from urllib.request import url2pathname
 
 from effdim.messages.credentials import redact
 from effdim.settings import TrackingSettings
-from effdim.storage.locks import locked
+from effdim.storage.processes import locked
 from effdim.storage.version import FORMAT_VERSION
-from effdim.tracking.addresses import resolve_uri, sqlite_file
-from effdim.tracking.health import StoreError, check_reachable, patiently, set_defaults, translated
+from effdim.tracking.connection import (
+    StoreError,
+    check_reachable,
+    patiently,
+    resolve_uri,
+    set_defaults,
+    sqlite_file,
+    translated,
+)
 
 FORMAT_TAG = "effdim.format_version"
 KIND_TAG = "effdim.kind"

@@ -6,9 +6,13 @@ it applies one only until it has added the filter to the address, so a reload lo
 
 import html
 import re
+import shlex
+import sys
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from effdim.tracking.addresses import directions
+from effdim.messages.credentials import redact
+from effdim.tracking.connection import DATABASES, SQLITE
 from effdim.tracking.store import KIND_TAG, RUNS, Store
 
 NOTE_TAG = "mlflow.note.content"
@@ -52,3 +56,21 @@ def _page(store: Store, condition: str, mode: str) -> str:
     # A fresh browser opens in a workflow that shows no runs.
     query = {"workflowType": "machine_learning", "compareRunsMode": mode, "searchFilter": condition}
     return f"/#/experiments/{store.experiment_id}/runs?{urlencode(query, quote_via=quote)}"
+
+
+def directions(uri: str, experiment_id: str, page: str) -> str:
+    """How to see a page of the experiment."""
+    if uri.startswith("http"):
+        return f"Open:    {redact(uri).replace('***@', '').rstrip('/')}{page}"
+    if uri.startswith((SQLITE, *DATABASES)):
+        beside = Path(sys.executable).with_name("mlflow")
+        program = str(beside) if beside.exists() else "mlflow"
+        words = [program, "ui", "--backend-store-uri", redact(uri)]
+        start = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(words)}"
+        return f"MLflow:  {start}\nOpen:    http://127.0.0.1:5000{page}"
+    if uri.startswith("databricks"):
+        from mlflow.utils.databricks_utils import get_databricks_host_creds
+
+        host = get_databricks_host_creds(uri).host.rstrip("/")
+        return f"Open:    {host}/ml{page.removeprefix('/#')}"
+    return f"MLflow:  experiment {experiment_id} at {redact(uri)}, in that service's own pages"

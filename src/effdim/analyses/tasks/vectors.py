@@ -11,7 +11,7 @@ from effdim.geometry.arrays import as_numpy
 from effdim.geometry.views import VIEWS, View
 from effdim.measuring.quantity import Quantity, Rows, Setup, Size, each_view
 from effdim.settings import Settings
-from effdim.storage.disk import check_disk
+from effdim.storage.atomic import check_disk
 
 BYTES_IN_MEMORY = 2**28  # beyond them, the vectors go through a temporary file
 NO_TOKENS = "no_tokens"  # an entry's mask of the records that the view leaves empty

@@ -1,17 +1,21 @@
-"""Telling a store that is down from one that is misnamed, and giving up on it quickly."""
+"""What a tracking URI names, and telling a store that is down from one that is misnamed."""
 
 import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from effdim.errors import EffdimError, first_line
+from effdim.errors import EffdimError, first_line, require_extra
 from effdim.messages.credentials import redact
-from effdim.tracking.addresses import DATABASES
 
+DEFAULT_URI = "sqlite:///outputs/mlflow.db"
+DATABASES = ("postgresql", "mysql", "mssql")
+SQLITE = "sqlite:///"
 PROBE_SECONDS = 5
 RETRY_AFTER_SECONDS = 60
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
@@ -106,3 +110,23 @@ def _given_up(uri: str, meaning: str) -> Unreachable:
     message = f"MLflow at {redact(uri)} {meaning}."
     _down[uri] = (time.monotonic(), message)
     return Unreachable(message)
+
+
+def resolve_uri(uri: str | None) -> str:
+    """Any scheme but a folder's goes to MLflow, which may have a plug-in for it."""
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
+    if uri.startswith(SQLITE):
+        return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).expanduser().absolute()}"
+    if uri.startswith("postgresql://") and not find_spec("psycopg2"):
+        require_extra("psycopg", "postgres", "A PostgreSQL store")
+        return uri.replace("://", "+psycopg://", 1)  # SQLAlchemy 2.0 would look for psycopg2
+    if not re.match(r"databricks|(?!file:|sqlite:)[a-zA-Z][\w+.-]+:\D", uri):
+        raise EffdimError(
+            f"MLflow cannot track to {redact(uri)}.\n"
+            "Use tracking.uri=sqlite:///path/to/mlflow.db, or a server's http:// address."
+        )
+    return uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
