@@ -50,7 +50,8 @@ def exit_code_of(
         say("Stopped. Repeat the command to go on from here.", "warning")
         return 143 if isinstance(stop, Terminated) else 130
     except (Exception, SystemExit) as error:
-        if (message := explain(error)) is None:
+        message = explain(error)
+        if message is None:
             raise
         say(message, "error")
     return 1

@@ -47,12 +47,17 @@ def write_json(path: Path, content: Any) -> None:
 
 def check_disk(size: int, folders: list[Path], remedy: str) -> None:
     """Each folder is to get `size` bytes. Some may share a disk, or not exist yet."""
-    places = [next(x for x in (y, *y.parents) if x.exists()) for y in map(Path.absolute, folders)]
+    places = [_nearest_existing(folder.absolute()) for folder in folders]
     disks = [place.stat().st_dev for place in places]
     for folder, place, disk in zip(folders, places, disks, strict=True):
-        needed, free = size * disks.count(disk), shutil.disk_usage(place).free
+        needed = size * disks.count(disk)
+        free = shutil.disk_usage(place).free
         if needed > free:
             raise EffdimError(
                 f"The run needs {size_text(needed)} on the disk of {folder}, which has "
                 f"{size_text(free)} free.\n{remedy}"
             )
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
