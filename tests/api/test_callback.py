@@ -24,6 +24,10 @@ FROM_THE_COMMAND = (
     "sample.count=2 sample.length=48 control=none threshold=0.9 tracking.enabled=false"
 )
 
+CHECKPOINTING = "activation_checkpointing"
+if not hasattr(transformers.TrainingArguments, CHECKPOINTING):
+    CHECKPOINTING = "gradient_checkpointing"
+
 
 def assert_same_weights_and_counts(command):
     (plain,), (watched,) = (
@@ -56,7 +60,7 @@ def assert_same_weights_and_counts(command):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("tiny", {"activation_checkpointing": True, "bf16": True}),
+        ("tiny", {CHECKPOINTING: True, "bf16": True}),
         ("tiny", {"lora": True, "bf16": True}),
         pytest.param("distilbert/distilgpt2", {}, marks=pytest.mark.slow),
         pytest.param("distilbert/distilgpt2", {"lora": True}, marks=pytest.mark.slow),
@@ -231,11 +235,14 @@ def published(monkeypatch):
 
     files = []
 
-    def upload(self, folder_path, ignore_patterns=None, **_):
+    def upload(*api, folder_path, ignore_patterns=None, **_):
         names = [x.relative_to(folder_path).as_posix() for x in Path(folder_path).rglob("*.json")]
         files.extend(filter_repo_objects(names, ignore_patterns=ignore_patterns))
 
     monkeypatch.setattr(huggingface_hub.HfApi, "upload_folder", upload)
+    monkeypatch.setattr(
+        "transformers.trainer.upload_folder", upload, raising=False
+    )  # in older ones
     monkeypatch.setattr(transformers.Trainer, "init_hf_repo", lambda self, **_: None)
     monkeypatch.setattr(transformers.Trainer, "create_model_card", lambda self, **_: None)
     return files
@@ -331,6 +338,10 @@ def manuals_examples():
     return re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
 
 
+@pytest.mark.skipif(
+    getattr(transformers.AutoImageProcessor, "is_dummy", False),
+    reason="this transformers needs torchvision for its image processors",
+)
 def test_the_manuals_recipe_for_a_vision_model_gives_its_states_spectra():
     from PIL import Image
     from sklearn.datasets import load_sample_images

@@ -77,7 +77,7 @@ def profile_figure(
     if column.follows_threshold and given is None:
         first.set_ylim(bottom=0)
     first.legend(frameon=False, title="mean, 95% interval" if run.record.text.samples > 1 else None)
-    return cast(Figure, first.get_figure(root=True))
+    return cast(Figure, first.figure.figure)  # the whole one, if the axes are in a subfigure
 
 
 def gap_figure(run: RunData) -> Figure:

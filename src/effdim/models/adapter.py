@@ -140,7 +140,8 @@ def _saved_shapes(location: Location) -> dict[str, list[int]]:
     path = location.file("adapter_model.safetensors")
     if path:
         with safe_open(path, "pt") as file:
-            return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+            names = file.keys()
+            return {name: file.get_slice(name).get_shape() for name in names}
     path = location.file("adapter_model.bin")
     if path:
         tensors = torch.load(path, map_location="meta", weights_only=True)

@@ -104,7 +104,9 @@ def precision_set(tf32: bool) -> Iterator[None]:
     torch_backends: Any = torch.backends
     cudnn = torch_backends.cudnn
     tf32 = tf32 and torch.cuda.is_available()
-    backends = (torch_backends.cuda.matmul, torch_backends.mkldnn.matmul, cudnn.conv, cudnn.rnn)
+    backends = []
+    if hasattr(cudnn, "conv"):  # from torch 2.9, each backend has a switch of its own
+        backends = [torch_backends.cuda.matmul, torch_backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
     each_before = [backend.fp32_precision for backend in backends]
     try:
         overall = torch.get_float32_matmul_precision()
