@@ -274,6 +274,9 @@ def test_mistrals_own_tokenizers_take_chats(file):
     answered, asked = (x for (x,) in corpus_of(served, rows).samples)
     assert answered.ids.tolist() == trained.apply_chat_template(turns, TOOLS)["input_ids"]
     assert asked.ids.tolist() == served.apply_chat_template([ASK])["input_ids"]
-    counted = assistants(served, turns)
+    ((window,),) = corpus_of(served, [turns], tokens="assistant").samples
+    ids = window.ids[window.counted].tolist()
+    assert set(ids).isdisjoint(served.all_special_ids)
+    counted = served.decode(ids, skip_special_tokens=True)  # or it spells out bytes and blanks
     assert ARGUMENTS in counted and counted.endswith("Bleu, 蓝色 🦞.")
     assert "azure" not in counted and "sky" not in counted
