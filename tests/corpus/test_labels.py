@@ -159,6 +159,7 @@ def test_positions_choose_rows_of_a_window_that_the_model_saw_whole(measure):
         ({"length": 9}, 36),
         ({"positions": [0, 10]}, 32),
         ({"rows": "last", "length": 8}, 96),
+        ({"site": "module:mlp.act"}, 20),
     ],
 )
 def test_auto_is_the_smallest_even_pool_with_enough_rows(measure, settings, pool):

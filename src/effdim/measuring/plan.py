@@ -24,7 +24,8 @@ from effdim.messages import Progress, Warn
 from effdim.messages.wording import counted
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.device import resolve_device, unused_gpu_warning
-from effdim.models.network import Network, untrained_network
+from effdim.models.network import Network, running, trained_network, untrained_network
+from effdim.models.sites import find_site
 from effdim.runs.contents import Note, warning
 from effdim.runs.layers import LayerChoice
 from effdim.settings import Settings
@@ -144,9 +145,13 @@ def read_corpus(
 
 
 def _site_width(settings: Settings, checkpoint: Checkpoint) -> int:
+    """The one case in which a plan needs the model: no config gives a submodule's width."""
     if checkpoint.width and not settings.site.startswith("module:"):
         return checkpoint.width
-    raise EffdimError("The config does not give this site's width. Give sample.pool a number.")
+    head = any(quantity.needs_head for quantity in quantities_of(settings).values())
+    network = trained_network(checkpoint, settings.device, head)  # which stays loaded for the run
+    with running(network.model, settings.model.tf32):
+        return find_site(network, settings.site).width
 
 
 def fitted_to_corpus(settings: Settings, corpus: Corpus) -> Settings:
