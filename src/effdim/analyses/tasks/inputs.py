@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -27,7 +29,7 @@ class Problem:
     further_windows: dict[str, list[Window]]  # by part: those that are not the run's sample
     fit_order: np.ndarray | None
     counts: dict[str, int]  # of records, pairs or queries, by part
-    embedder: Embedder
+    embedder: Callable[[], Embedder]  # as it is by then, since a training changes its modules
     is_from_files: bool
     # What an export is checked by, by sentence-transformers' method: texts, and where they are.
     checked_texts: dict[str, list[str]]
@@ -55,9 +57,8 @@ def with_the_models_own(settings: Settings, checkpoint: Checkpoint) -> Settings:
 def task_inputs(preparation: Preparation) -> Inputs:
     settings = preparation.settings
     warn = preparation.log.warner("task")
-    embedder = embedder_of(preparation.checkpoint)
-    if settings.site.startswith("module:"):  # whose width they were not made for
-        embedder = replace(embedder, modules=())
+    read_embedder = partial(_embedder_at, settings.site, preparation.checkpoint)
+    embedder = read_embedder()
     if embedder.lacking:
         warn(
             f"The default is not what sentence-transformers makes of {settings.model.id}: effdim "
@@ -84,7 +85,7 @@ def task_inputs(preparation: Preparation) -> Inputs:
         further_windows=windows,
         fit_order=split.fit_order,
         counts=counts,
-        embedder=embedder,
+        embedder=read_embedder,
         is_from_files=preparation.checkpoint.module is None,
         checked_texts=texts,
         checked_places=places,
@@ -92,6 +93,13 @@ def task_inputs(preparation: Preparation) -> Inputs:
     further = [window for part in windows.values() for window in part]
     key = [split.answers, counts, list(windows), embedder.digest, places]
     return Inputs(further, problem, key, corpus)
+
+
+def _embedder_at(site: str, checkpoint: Checkpoint) -> Embedder:
+    embedder = embedder_of(checkpoint)
+    if site.startswith("module:"):  # whose width its modules were not made for
+        return replace(embedder, modules=())
+    return embedder
 
 
 def _as_one_sample(fit: Records) -> Corpus:

@@ -30,6 +30,7 @@ from effdim.analyses.tasks.vectors import NO_TOKENS, unscaled
 from effdim.errors import EffdimError
 from effdim.geometry.views import VIEWS
 from effdim.messages.wording import as_text, counted
+from effdim.models.embedder import Embedder
 from effdim.runs.contents import Note, Outputs, warning
 from effdim.storage.cache import Entry
 
@@ -42,7 +43,7 @@ def score_task(job: Job) -> Outputs:
     scorer = _Scorer(job)
     grid = {}
     axes = {}
-    facts = _facts(scorer.problem)
+    facts = _facts(scorer.problem, scorer.embedder)
     for view in job.settings["views"]:
         effdims = []
         for layer in job.layers.numbers:
@@ -77,6 +78,7 @@ class _Scorer:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.problem: Problem = job.inputs.data
+        self.embedder = self.problem.embedder()
         views = job.settings["views"]
         self.default = ("raw" if "raw" in views else views[0], job.layers.numbers[-1])
         self.measured = {"fit": job.entries["vectors"]}  # by part, then by unscaled view
@@ -91,7 +93,7 @@ class _Scorer:
     def entry(self, view: str, layer: int) -> Entry:
         grid = [self.job.settings[key] for key in ("task.bases", "task.widths", "threshold")]
         end = self.steps.done + self.cuts_per_layer
-        parts = [view, layer, self.default, grid]
+        parts = [view, layer, self.default, grid, self.embedder.digest]
         entry = self.job.cached(parts, partial(self._scored, view, layer))
         self.steps.advance(end - self.steps.done)
         return entry
@@ -150,7 +152,7 @@ class _Scorer:
                 parts.append(parts[0][:0])
                 continue
             rows = self.measured[part][unscaled(view)][str(layer)]
-            rows = self.problem.embedder.after_pooling(rows)
+            rows = self.embedder.after_pooling(rows)
             parts.append(at_unit_length(rows) if VIEWS[view].scaling == "unit_rows" else rows)
         return Parts(*parts)
 
@@ -176,9 +178,9 @@ def scored_cuts(
         yield from pool.map(scored, cuts)
 
 
-def _facts(problem: Problem) -> dict[str, np.ndarray]:
+def _facts(problem: Problem, embedder: Embedder) -> dict[str, np.ndarray]:
     facts = {f"records/{part}": np.array(count) for part, count in problem.counts.items()}
-    facts["modules"] = np.array([module.kind for module in problem.embedder.modules], str)
+    facts["modules"] = np.array([module.kind for module in embedder.modules], str)
     facts["texts"] = np.frombuffer(json.dumps(problem.checked_texts).encode(), np.uint8)
     facts["from_files"] = np.array(problem.is_from_files)
     return facts
