@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from torch.nn import functional
 
 from effdim.corpus.window import Vocabulary
 from effdim.errors import EffdimError, first_line
@@ -50,7 +51,7 @@ class Module:
     weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        functional, weights = torch.nn.functional, self.weights
+        weights = self.weights
         if self.kind == "Normalize":
             return functional.normalize(rows, dim=-1)
         if self.kind == "LayerNorm":
@@ -260,7 +261,8 @@ def _pooling_modes(config: dict[str, Any]) -> list[str]:
 def _further_modules(
     listed: list[_Listed], truncated_to: int | None, width: int | None
 ) -> tuple[list[Module], list[str]]:
-    modules, lacking = [], []
+    modules = []
+    lacking = []
     for each in listed:
         if each.kind == "Dropout":  # which does nothing outside training
             continue

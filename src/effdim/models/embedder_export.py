@@ -29,7 +29,7 @@ from effdim.storage.atomic import write_json
 class NotExportable(Exception):
     """Why the folder would not give the vectors that were measured."""
 
-    def __init__(self, cause: str, remedy: str = "Its scores still hold.") -> None:
+    def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause)
         self.remedy = remedy
 
@@ -156,4 +156,5 @@ def _refusing(reason: str) -> Iterator[None]:
         is_disk = isinstance(error, OSError) and error.errno is not None
         if is_out_of_memory(error) or is_disk or isinstance(error, EffdimError):
             raise
-        raise NotExportable(f"{reason} ({first_line(error)})") from None
+        remedy = "Its scores still hold. Some models cannot be cut so early: try a later layer."
+        raise NotExportable(f"{reason} ({first_line(error)})", remedy) from None

@@ -17,6 +17,7 @@ from effdim.errors import EffdimError, require_extra
 from effdim.geometry.views import VIEWS
 from effdim.messages.checks import check_choice
 from effdim.messages.wording import as_text, counted
+from effdim.models.checkpoint import Checkpoint
 from effdim.models.embedder import Embedder, Module, dense, embedder_of
 from effdim.models.embedder_export import NotExportable, encoded_by, save_embedder
 from effdim.models.settings import model_name
@@ -54,7 +55,7 @@ def export_embedder(
             save_embedder(checkpoint, min(row["layer"], checkpoint.blocks), embedder, staging)
             encoded = encoded_by(staging, texts, run.settings.model.trust_remote_code)
             scored = {x: candidate_vectors(stored[x], axes, row["basis"], row["k"]) for x in texts}
-            difference = _checked_difference(encoded, scored)
+            difference = _checked_difference(encoded, scored, checkpoint)
         except NotExportable as reason:
             cause = str(reason).replace(str(staging), str(folder))
             raise EffdimError(
@@ -142,14 +143,18 @@ def _as_scored(
     )
 
 
-def _checked_difference(encoded: dict[str, np.ndarray], scored: dict[str, np.ndarray]) -> float:
+def _checked_difference(
+    encoded: dict[str, np.ndarray], scored: dict[str, np.ndarray], checkpoint: Checkpoint
+) -> float:
     difference = float(np.max([np.abs(encoded[x] - scored[x]).max() for x in scored]))
-    if not difference <= TOLERANCE:
-        raise NotExportable(
-            f"loaded back, its vectors are up to {difference:.2g} from the scored ones",
-            "Export the model as it was measured: the same weights, without hooks or model.tf32.",
-        )
-    return difference
+    if difference <= TOLERANCE:
+        return difference
+    remedy = "Export the model as it was measured: the same weights, without hooks or model.tf32."
+    if getattr(checkpoint.config, "is_encoder_decoder", False):
+        remedy = "Its encoder was scored, and sentence-transformers may run its decoder too."
+    raise NotExportable(
+        f"loaded back, its vectors are up to {difference:.2g} from the scored ones", remedy
+    )
 
 
 def _model_card(run: RunData, row: dict[Any, Any]) -> str:
