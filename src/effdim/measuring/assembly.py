@@ -93,7 +93,9 @@ class RunBuilder:
             self.add(name, quantity, _outputs_of(name, quantity, measured))
         count = self.tables[SAMPLES.name]["sample"].nunique()
         for note in profile_notes(self.tables[PROFILE.name], count):
-            log.add(note)
+            # A task has one sample by design, and intervals of its own.
+            if note.kind != "few_samples" or self.settings.task.kind == "none":
+                log.add(note)
 
     def add(self, name: str, maker: Maker, outputs: Outputs) -> None:
         declared = [each.name for each in maker.tables], [each.name for each in maker.arrays]

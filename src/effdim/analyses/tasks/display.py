@@ -142,23 +142,23 @@ def sentences(run: RunData) -> Iterator[str]:
         "narrowest": f"The narrowest {within}",
         "shallowest": f"The shallowest {within}",
     }
-    seen: dict[str, str] = {}
+    seen = set()
     for choice, row in choices_of(run).items():
         vector = vector_name(row, with_view=len(run.settings.views) > 1)
-        if vector in seen:
-            yield f"{openings[choice]} is the {seen[vector]} ({vector}): {row['score']:.3f}."
-            continue
-        seen[vector] = choice
+        score = f"{SCORE_NAMES[task.kind]} {row['score']:.3f}"
         if math.isnan(row["score"]):
             yield f"{openings[choice]} is {vector}, which gives every test pair the same cosine."
             continue
+        if vector in seen:
+            yield f"{openings[choice]} is again {vector}: {score}."
+            continue
+        seen.add(vector)
         ends = f"{row['low']:.3f} to {row['high']:.3f}"
         if choice == "default":
             detail = f"(95% interval {ends}) on {_part(run, 'test')}"
         else:
             gain = f"{row['gain']:+.3f} ({row['gain_low']:+.3f} to {row['gain_high']:+.3f})"
             detail = f"({ends}), a gain of {gain}"
-        score = f"{SCORE_NAMES[task.kind]} {row['score']:.3f}"
         yield f"{openings[choice]} is {vector}: {score} {detail}."
 
 

@@ -122,7 +122,8 @@ def retrieval(reader: Reader) -> Split:
     judgements = np.array([_judged(id, qrels[id], rows) for id in query_ids], object)
     _say_what_is_left_out(reader, collection.documents, collection.queries, ids, judgements)
 
-    validation, test = judgements[~is_test].tolist(), judgements[is_test].tolist()
+    validation = judgements[~is_test].tolist()
+    test = judgements[is_test].tolist()
     answers = [order.tolist(), [[*x.grades.items(), x.itself] for x in [*validation, *test]]]
     evaluate = partial(evaluators.retrieval, validation, test)
     return Split(documents, queries.only(~is_test), queries.only(is_test), evaluate, answers, order)
