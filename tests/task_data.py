@@ -7,15 +7,20 @@ import numpy as np
 import pandas as pd
 import tiny
 
-WORDS = sorted(set(re.findall(r"[a-z]{4,7}", tiny.PROSE)))
+# All of 3 tokens, since texts of one length share a forward pass.
+WORDS = [
+    word
+    for word in sorted(set(re.findall(r"[a-z]{4,7}", tiny.PROSE)))
+    if len(tiny.tokenizer().tokenize(f"{word} {word}")) == 6
+]
 CLASSES = ["007", "7", "=cat"]
 
 
 def text_about(topic, rng):
-    """Of any length up to beyond a window. Most of its words are the topic's."""
+    """Some are longer than a window. Most of its words are the topic's."""
     own = WORDS[topic :: len(WORDS) // 6]
-    words = [rng.choice(own if rng.random() < 0.6 else WORDS) for _ in range(rng.integers(3, 24))]
-    return " ".join(words)
+    lists = [own if rng.random() < 0.6 else WORDS for _ in range(rng.choice([5, 9, 23]))]
+    return " ".join(words[rng.integers(len(words))] for words in lists)
 
 
 def labelled(count, seed=0):
@@ -108,19 +113,18 @@ def embedder(base, pooling="mean", include_prompt=True, further=(), **options):
 
 
 def layer_vectors(folder, texts, layer, pooling="mean"):
-    """One text at a time, from transformers' own report, through any final norm."""
+    """From transformers' own report on one padded batch, through any final norm."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    model = AutoModel.from_pretrained(folder)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    vectors = []
-    with torch.no_grad():
-        for text in texts:
-            ids = tokenizer(text, truncation=True, max_length=tiny.CONTEXT)["input_ids"]
-            states = model(torch.tensor([ids]), output_hidden_states=True).hidden_states
-            state = states[layer][0]
-            if hasattr(model, "ln_f") and layer < len(states) - 1:
-                state = model.ln_f(state)
-            vectors.append(state.mean(0) if pooling == "mean" else state[-1])
-    return torch.stack(vectors).double().numpy()
+    model = AutoModel.from_pretrained(folder).requires_grad_(False)
+    cut = {"truncation": True, "max_length": tiny.CONTEXT}
+    batch = AutoTokenizer.from_pretrained(folder)(list(texts), padding=True, **cut)
+    given = {name: torch.tensor(batch[name]) for name in ("input_ids", "attention_mask")}
+    states = model(**given, output_hidden_states=True).hidden_states
+    is_normed = layer == len(states) - 1 or not hasattr(model, "ln_f")
+    state = (states[layer] if is_normed else model.ln_f(states[layer])).double().numpy()
+    rows = [
+        each[:length] for each, length in zip(state, given["attention_mask"].sum(1), strict=True)
+    ]
+    return np.stack([each.mean(0) if pooling == "mean" else each[-1] for each in rows])

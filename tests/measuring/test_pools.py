@@ -68,7 +68,7 @@ def test_a_pool_that_nothing_can_hold_is_refused_up_front(measure, monkeypatch, 
 def test_a_simulated_gpu_gives_the_cpus_numbers(model_folder):
     """It refuses mixed devices, and float64 on MPS. With little memory, moments go to the host."""
     script = f"""
-import effdim, fake_gpu, pandas as pd
+import effdim, fake_gpu, pandas as pd, task_data
 from effdim.measuring import model_source
 from effdim.models import loading
 options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
@@ -84,6 +84,13 @@ for device, memory in [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)]:
     assert gpu.record.device.startswith(device)
     for name in ("samples", "ablation"):
         pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
+model_source._stacks = stacks
+task = dict(text=task_data.labelled(30)["text"], task="neighbours", widths=[8])
+cpu = effdim.measure({str(model_folder)!r}, device="cpu", **task)
+fake_gpu.patch(8e9)
+with fake_gpu.SimulatedDevices():
+    gpu = effdim.measure({str(model_folder)!r}, device="cuda:1", **task)
+pd.testing.assert_frame_equal(gpu.scores, cpu.scores)
 """
     done = subprocess.run(
         [sys.executable, "-B", "-c", script], cwd=TESTS, capture_output=True, text=True

@@ -21,6 +21,8 @@ from effdim.errors import EffdimError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The test set is too small")
 TEXTS = task_data.labelled(12, seed=2)["text"].tolist()
+MORE_TEXTS = task_data.labelled(24, seed=3)["text"].tolist()
+FEW = {"task": "neighbours", "widths": [8], "at_layers": [3]}
 ENCODE_ALL = """
 import json, sys, numpy
 sys.modules["effdim"] = None
@@ -44,6 +46,7 @@ def fit_texts(result, classes):
     return pd.read_csv(classes["source"])["text"][result.rows()["record"]].tolist()
 
 
+@pytest.mark.slow
 def test_an_export_gives_the_scored_vectors_without_effdim(
     bert_folder, model_folder, classes, tmp_path
 ):
@@ -108,7 +111,7 @@ def test_a_scaled_view_of_the_embedding_layer_is_exported(view, model_folder, cl
     assert_same_up_to_signs(encoded(result.export(tmp_path, layer=0, basis="pca")), expected)
 
 
-def test_a_loaded_model_with_an_adapter_is_merged_and_left_as_it_was(classes, tmp_path):
+def test_a_loaded_model_with_an_adapter_is_merged_and_left_as_it_was(tmp_path):
     import peft
 
     config = peft.LoraConfig(
@@ -116,7 +119,7 @@ def test_a_loaded_model_with_an_adapter_is_merged_and_left_as_it_was(classes, tm
     )
     model = peft.get_peft_model(tiny.gpt2(), config).eval()
     given = {"model": model, "tokenizer": tiny.tokenizer()}
-    result = effdim.measure(**given, **classes, widths=[8], at_layers=[3])
+    result = effdim.measure(**given, text=MORE_TEXTS, **FEW)
     with pytest.raises(EffdimError, match="pass that as model="):
         result.export(tmp_path / "out")
     result.export(tmp_path / "out", choice="default", **given)
@@ -125,8 +128,8 @@ def test_a_loaded_model_with_an_adapter_is_merged_and_left_as_it_was(classes, tm
     assert encoded(tmp_path / "out") == pytest.approx(expected, abs=1e-4)
 
 
-def test_other_weights_fail_the_check_and_leave_the_earlier_export(model_folder, classes, tmp_path):
-    result = effdim.measure(model_folder, **classes, widths=[8], at_layers=[3])
+def test_other_weights_fail_the_check_and_leave_the_earlier_export(model_folder, tmp_path):
+    result = effdim.measure(model_folder, MORE_TEXTS, **FEW)
     folder = result.export(tmp_path / "out", basis="pca")
     with pytest.raises(EffdimError, match="from the scored ones"):
         result.export(folder, choice="default", model=tiny.save(tmp_path / "b", tiny.gpt2(seed=1)))
@@ -148,13 +151,20 @@ def test_other_weights_fail_the_check_and_leave_the_earlier_export(model_folder,
         ({}, {"drop": 1}, "has no drop"),
     ],
 )
-def test_what_cannot_be_exported_is_refused(
-    settings, options, cause, model_folder, classes, tmp_path
-):
-    result = effdim.measure(model_folder, **classes, widths=[8], at_layers=[3], **settings)
+def test_what_cannot_be_exported_is_refused(settings, options, cause, model_folder, tmp_path):
+    result = effdim.measure(model_folder, MORE_TEXTS, **FEW, **settings)
     with pytest.raises(EffdimError, match=cause):
         result.export(tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_real_embedders_default_is_its_own(tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    texts = [*tiny.PROSE.split(". ")[:23], tiny.PROSE[:2000]]
+    result = effdim.measure(name, texts, task="neighbours", widths=[4], at_layers=[6])
+    ours = encoded(result.export(tmp_path, choice="default"), texts[-4:])
+    assert ours == pytest.approx(encoded(name, texts[-4:]), abs=1e-5)
+    assert result.settings.sample.length == 256
 
 
 def test_the_manual_runs(command, bert_folder, tmp_path, no_figures):

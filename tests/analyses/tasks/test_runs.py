@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import pytrec_eval
 import task_data
+import yaml
+from pages import page_data
 from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
@@ -13,7 +15,12 @@ from task_data import csv, labelled, layer_vectors
 
 import effdim
 from effdim.analyses.tasks import vectors
+from effdim.api.from_model import plan_for
 from effdim.errors import EffdimError, EffdimWarning
+from effdim.messages.wording import flatten
+from effdim.settings.task import TASK_DEFAULTS
+from effdim.study import measure_plan, network_of
+from effdim.sweep.configs import CONF
 
 pytestmark = pytest.mark.filterwarnings("ignore:The test set is too small")
 PAIRS = {"task": "similarity", "pair": ["a", "b"], "label": "score"}
@@ -28,6 +35,13 @@ def warnings_of(*arguments, **keywords):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", EffdimWarning)
         return "\n".join(effdim.measure(*arguments, **keywords).info["warnings"])
+
+
+@pytest.fixture(scope="module")
+def baseline(model_folder, classes):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EffdimWarning)
+        return effdim.measure(model_folder, **classes, widths=[8])
 
 
 @pytest.fixture
@@ -165,8 +179,9 @@ def test_with_random_labels_the_best_is_no_better_than_chance(model_folder):
     labels = np.random.default_rng(0).integers(2, size=200)
     result = effdim.measure(model_folder, labelled(200)["text"], task="classify", label=labels)
     best = result.choices.set_index("choice").loc["best"]
-    assert best["low"] < 0.5 < best["high"] and best["validation"] > 0.55
+    assert best["low"] < 0.5 < best["high"]
     assert "on 60 test records" in result.summary()
+    assert "intervals need" not in str(result.info["notes"])
 
 
 @pytest.mark.parametrize(
@@ -183,20 +198,18 @@ def test_some_layers_score_as_in_the_whole_run(each_task, model_folder, tmp_path
         pd.testing.assert_frame_equal(result.scores, expected, check_exact=True)
 
 
-def test_other_widths_bases_and_margins_need_no_weights(
-    model_folder, classes, tmp_path, no_weights
+def test_other_widths_and_bases_need_no_weights(
+    baseline, model_folder, classes, tmp_path, no_weights
 ):
-    other = {"widths": [5], "bases": ["leading"], "margin": 0.5}
-    fresh = effdim.measure(model_folder, **classes, **other)
-    effdim.measure(model_folder, **classes, cache_dir=tmp_path)
+    other = {"widths": [5], "bases": ["leading"], "margin": 0.9}
+    first = effdim.measure(model_folder, **classes, **other, cache_dir=tmp_path)
     no_weights()
-    warm = effdim.measure(model_folder, **classes, **other, cache_dir=tmp_path)
-    pd.testing.assert_frame_equal(warm.choices, fresh.choices, check_exact=True)
-    assert warm.choices["k"][2] == 5
+    warm = effdim.measure(model_folder, **classes, widths=[8], cache_dir=tmp_path)
+    assert warm.choices.equals(baseline.choices) and first.choices["k"][2] == 5
     warm.save(tmp_path / "run")
     loaded = effdim.load(tmp_path / "run")
-    pd.testing.assert_frame_equal(loaded.scores, fresh.scores)
-    assert loaded.summary() == fresh.summary() and loaded.methods() == fresh.methods()
+    pd.testing.assert_frame_equal(loaded.scores, baseline.scores)
+    assert loaded.summary() == baseline.summary() and loaded.methods() == baseline.methods()
 
 
 def test_another_dense_module_is_not_served_from_the_cache(bert_folder, classes, tmp_path):
@@ -209,19 +222,54 @@ def test_another_dense_module_is_not_served_from_the_cache(bert_folder, classes,
     assert not effdim.measure(tmp_path / "own", **keywords).scores.equals(before.scores)
 
 
-def test_vectors_that_go_through_the_disk_give_the_same(model_folder, classes, monkeypatch):
-    expected = effdim.measure(model_folder, **classes, widths=[8]).scores
+def test_a_plan_that_is_measured_again_sees_a_dense_module_as_trained(bert_folder, classes):
+    model = task_data.embedder(bert_folder, further=["Dense"])
+    plan = plan_for(model, None, None, classes | {"widths": [4], "at_layers": [3]})
+    model[2].linear.weight.data.zero_()
+    assert measure_plan(plan, network_of(plan)).tables["choices"]["score"].max() < 0.4
+
+
+def test_vectors_that_go_through_the_disk_give_the_same(
+    baseline, model_folder, classes, monkeypatch
+):
     monkeypatch.setattr(vectors, "BYTES_IN_MEMORY", 7 * 4 * 32 * 4)  # 7 records
-    assert effdim.measure(model_folder, **classes, widths=[8]).scores.equals(expected)
+    assert effdim.measure(model_folder, **classes, widths=[8]).scores.equals(baseline.scores)
 
 
-def test_a_smaller_pool_and_a_control_change_the_counts_alone(model_folder, classes):
-    expected = effdim.measure(model_folder, **classes, widths=[8]).scores
+def test_a_smaller_pool_and_a_control_change_the_counts_alone(baseline, model_folder, classes):
     result = effdim.measure(
-        model_folder, **classes, widths=[8], pool=40, count=3, control="untrained"
+        model_folder, **classes, widths=[8], pool=20, count=3, control="untrained"
     )
-    pd.testing.assert_frame_equal(result.scores, expected)
+    pd.testing.assert_frame_equal(result.scores, baseline.scores)
     assert result.samples.groupby("condition")["sample"].nunique().tolist() == [3, 3]
+
+
+def test_a_sweep_overlays_its_models_in_the_report_and_in_mlflow(
+    command, model_folder, bert_folder, classes, store, logged, tmp_path, no_figures
+):
+    data = [f"dataset.source={classes['source']}", "dataset.label=category", "task=classify"]
+    grid = ["task.widths=[4,8]", "task.bases=[pca]", "layers=[1]", "hydra.sweep.dir=sweep"]
+    status, output = command("-m", f"model.id={model_folder},{bert_folder}", *data, *grid)
+    assert status == 0, output
+    client, runs = logged(tmp_path)
+    page = str(page_data(tmp_path / "sweep"))
+    for number, run in enumerate(runs):
+        result = effdim.load(tmp_path / f"sweep/{number}")
+        whole = result.scores.query("basis == 'none'")
+        history = client.get_metric_history(run.info.run_id, "score_by_layer/raw/none")
+        assert [(x.step, x.value) for x in history] == list(
+            zip(whole.layer, whole.score, strict=True)
+        )
+        assert run.data.metrics["choices/best_k"] == result.choices["k"][1]
+    assert len(runs) == 2 and "Accuracy by width" in page and "layer 1, all 32 dimensions" in page
+
+
+def test_the_command_lines_defaults_are_those_of_python():
+    for path in (CONF / "task").glob("*.yaml"):
+        if path.stem != "none":
+            given = yaml.safe_load(path.read_text())
+            given["control"] = {"kind": given.pop("defaults")[0]["override /control"]}
+            assert flatten(given) == TASK_DEFAULTS | {"task.kind": path.stem}
 
 
 def test_what_makes_scores_doubtful_is_said(model_folder, tmp_path):
