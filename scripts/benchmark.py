@@ -1,11 +1,10 @@
-"""Time the product. The first four need neither Hydra nor MLflow.
+"""Time the product. The first three need neither Hydra nor MLflow.
 
 windows     a run, beside the baselines:
               floor     transformers' stock forward pass, with no head
               article   the LM's forward pass, then numpy.linalg.svd for each layer
               svdvals   the same pass, then torch.linalg.svdvals on the device
               peer      representation-geometry, if it is installed and windows are pooled
-sentences   2,000 short records, beside padded batches
 extras      a run with loss and shares, beside one without, and the head alone
 blocks      skipping each block alone, beside a naive scan
 sweep       the README's sweep, from nothing and repeated
@@ -14,8 +13,10 @@ report      a job's files and figures, and reports on many runs
 server      a report on 1,000 runs from an MLflow server
 compare     effdim.compare on two runs of XL shape
 draw        64 random windows from a 1 GB file
-scifact     all of a retrieval's grid, beside one SentenceTransformer.encode of the same texts
-banking77   the same for a classification
+sentences   2,000 short records, beside one SentenceTransformer.encode of the same texts
+scifact     all of a retrieval's grid, beside the same
+banking77   all of a classification's grid, beside the same
+layers      the memory of 3 layers of 32, at width 4,096
 documents   the memory of a retrieval over many documents, at width 768 and 13 layers
 """
 
@@ -27,13 +28,12 @@ from tempfile import TemporaryDirectory
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE), str(HERE.parent / "src")]  # runs without an install
 
-from benchmarks import commands, passes, tasks  # noqa: E402
+from benchmarks import commands, memory, passes, tasks  # noqa: E402
 
 WORK = {
     each.__name__: each
     for each in (
         passes.windows,
-        passes.sentences,
         passes.extras,
         passes.blocks,
         commands.sweep,
@@ -42,9 +42,11 @@ WORK = {
         commands.server,
         commands.compare,
         commands.draw,
+        tasks.sentences,
         tasks.scifact,
         tasks.banking77,
-        tasks.documents,
+        memory.layers,
+        memory.documents,
     )
 }
 

@@ -55,27 +55,6 @@ def windows(options: argparse.Namespace, scratch: Path) -> bool:
 
 
 @torch.no_grad()
-def sentences(options: argparse.Namespace, scratch: Path) -> bool:
-    """2,000 short records with `rows=mean`, against padded batches, sorted by length."""
-    words = BUNDLED["bundled:prose"].read_text("utf-8").split()
-    rng = np.random.default_rng(0)
-    records = [" ".join(words[at : at + rng.integers(8, 20)]) for at in range(0, 6000, 3)]
-    plan, run = _planned(
-        options, options.model, records, count=1, pool=2000, pack=False, rows="mean"
-    )
-    model = _stock(options.model, options).base_model
-    ordered = sorted((torch.from_numpy(each.ids) for each in plan.conditions[0].windows), key=len)
-
-    def floor() -> None:
-        for at in range(0, len(ordered), 64):
-            ids = torch.nn.utils.rnn.pad_sequence(ordered[at : at + 64], True, -1).to(model.device)
-            model(ids.clamp(0), attention_mask=ids >= 0, use_cache=False).last_hidden_state.cpu()
-
-    race({"floor": floor, "effdim": run}, options)
-    return True
-
-
-@torch.no_grad()
 def extras(options: argparse.Namespace, scratch: Path) -> bool:
     """Seconds a window with `loss` and `shares`, without them, and in the head's one product."""
     name, text = _model_and_text(options, scratch)

@@ -1,24 +1,28 @@
-"""A task's whole grid beside one `encode`, and the memory that a large collection takes."""
+"""Short records, and a task's whole grid, beside one `encode`."""
 
 import argparse
-import json
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-import transformers
-from benchmarks.timing import peak_memory, race
-from tokenizers import Tokenizer, models, pre_tokenizers
+from benchmarks.timing import print_stages, race
 
 import effdim
 from effdim.analyses.tasks.beir import read_collection
+from effdim.corpus.settings import BUNDLED
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-WORDS = 5000
-QUERIES = 600
+
+
+def sentences(options: argparse.Namespace, scratch: Path) -> bool:
+    """2,000 short records, each layer's mean, and no task."""
+    words = BUNDLED["bundled:prose"].read_text("utf-8").split()
+    rng = np.random.default_rng(0)
+    texts = [" ".join(words[at : at + rng.integers(8, 20)]) for at in range(0, 6000, 3)]
+    settings = {"pack": False, "pool": "all", "rows": "mean", "control": "none"}
+    return _beside_encode(options, texts, text=texts, views=options.views, **settings)
 
 
 def scifact(options: argparse.Namespace, scratch: Path) -> bool:
@@ -35,30 +39,7 @@ def banking77(options: argparse.Namespace, scratch: Path) -> bool:
     return _beside_encode(options, texts, **task)
 
 
-def documents(options: argparse.Namespace, scratch: Path) -> bool:
-    """A whole run, through the cache. Thin random blocks make the vectors in little time."""
-    _save_thin_model(scratch / "model")
-    _save_collection(scratch / "collection", options.documents)
-    peaks: list[int] = []
-    start = time.perf_counter()
-    with peak_memory(peaks):
-        result = effdim.measure(
-            scratch / "model",
-            task="retrieval",
-            source=scratch / "collection",
-            device=options.device,
-            cache_dir=scratch / "cache",
-        )
-    print(
-        f"{options.documents:,} documents, {len(result.layers)} layers of width "
-        f"{result.record.model.width}, {len(result.scores)} scores: peak {peaks[0] / 1e9:.2f} GB, "
-        f"{time.perf_counter() - start:.0f} s"
-    )
-    _print_stages(result)
-    return True
-
-
-def _beside_encode(options: argparse.Namespace, texts: list[str], **task: Any) -> bool:
+def _beside_encode(options: argparse.Namespace, texts: list[str], **settings: Any) -> bool:
     """The weights are loaded beforehand, and there is no cache. Reading the files counts."""
     from sentence_transformers import SentenceTransformer
 
@@ -69,39 +50,10 @@ def _beside_encode(options: argparse.Namespace, texts: list[str], **task: Any) -
     print(f"{EMBEDDER}, {len(texts):,} texts, {torch.get_num_threads()} threads")
     methods = {
         "encode": lambda: model.encode(texts, show_progress_bar=False),
-        "effdim": lambda: effdim.measure(model, **task),
+        "effdim": lambda: effdim.measure(model, **settings),
     }
     outputs, _ = race(methods, options)
     result = outputs["effdim"]
-    _print_stages(result)
-    print(f"{len(result.scores)} scores\n{result.summary()}")
+    print_stages(result)
+    print(result.summary())
     return True
-
-
-def _print_stages(result: Any) -> None:
-    print("effdim by stage:", ", ".join(f"{x} {y:.1f}" for x, y in result.record.timings.items()))
-
-
-def _save_thin_model(folder: Path) -> None:
-    thin = {"intermediate_size": 8, "num_attention_heads": 1, "head_dim": 8}
-    config = transformers.LlamaConfig(
-        vocab_size=WORDS, hidden_size=768, num_hidden_layers=12, **thin
-    )
-    torch.manual_seed(0)
-    transformers.LlamaModel(config).save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({f"w{id}": id for id in range(WORDS)}, "w0"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
-
-
-def _save_collection(folder: Path, count: int) -> None:
-    """Each query is the first half of its one relevant document."""
-    ids = np.random.default_rng(0).integers(1, WORDS, (count, 8))
-    (folder / "qrels").mkdir(parents=True, exist_ok=True)
-    for name, mark, rows in [("corpus", "d", ids), ("queries", "q", ids[:QUERIES, :4])]:
-        with (folder / f"{name}.jsonl").open("w") as file:
-            for at, row in enumerate(rows):
-                text = " ".join(f"w{id}" for id in row)
-                print(json.dumps({"_id": f"{mark}{at}", "text": text}), file=file)
-    judgements = [f"q{at}\td{at}\t1\n" for at in range(min(count, QUERIES))]
-    (folder / "qrels/test.tsv").write_text("".join(judgements))

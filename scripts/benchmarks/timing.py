@@ -55,3 +55,7 @@ def race(
         ratio = medians["effdim"] / median
         print(f"{name:<8}{median:>10.3f}{spread:>16}{ratio:>13.2f}{max(peaks[name]) / 1e9:>9.2f}")
     return outputs, medians
+
+
+def print_stages(result: Any) -> None:
+    print("effdim by stage:", ", ".join(f"{x} {y:.1f}" for x, y in result.record.timings.items()))
