@@ -103,3 +103,14 @@ def test_logits_that_overflow_are_refused():
     model.lm_head.weight.data.uniform_(-3e4, 3e4)
     with pytest.raises(effdim.EffdimError, match=r"logits .* NaN or infinity.*bfloat16"):
         measured(model, loss=True)
+
+
+def test_each_samples_count_is_plotted_against_its_loss(measure):
+    result = measure(count=3, loss=True, at_layers=[0, 1, 3, 4])
+    plots = [plot for display in displays_of(result) for plot in display.plots(result)]
+    lines = [plot.lines[0] for plot in plots if plot.view == "no_sinks"]
+    assert [line.name for line in lines] == ["block 1", "block 3"]
+    rows = result.samples.query("condition == 'real' and view == 'no_sinks' and layer == 3")
+    assert lines[1].y == rows["effdim"].tolist()
+    windows = np.reshape(tiny.prose_ids()[: 3 * 64], (3, 64))
+    assert lines[1].x == pytest.approx([own_loss(tiny.gpt2(), ids) for ids in windows], abs=1e-5)

@@ -7,7 +7,7 @@ import numpy as np
 from effdim.measuring.quantity import Quantity, Rows, Setup
 from effdim.runs.contents import Column
 from effdim.runs.data import RunData
-from effdim.runs.display import Display
+from effdim.runs.display import Display, Line, Plot
 from effdim.runs.labels import condition_names
 from effdim.runs.selection import series
 from effdim.storage.cache import Entry
@@ -34,6 +34,21 @@ class Loss:
     def finish(self) -> dict[str, Entry]:
         mean = np.array(self.total / self.count if self.count else np.nan)
         return {view.name: {LOSS.name: mean} for view in self.views}
+
+
+def plots(run: RunData) -> Iterator[Plot]:
+    """In the measured layers nearest to half-way and to the last block."""
+    real = run.samples[run.samples["condition"] == "real"]
+    for title, depth in {"nearest half-way": 0.5, "nearest the last block": 1.0}.items():
+        distances = np.where(run.layers.depths > 1, np.inf, abs(run.layers.depths - depth))
+        place = int(distances.argmin())
+        for view in run.settings.views:
+            rows = real[(real["view"] == view) & (real["layer"] == run.layers.numbers[place])]
+            labels = [f"sample {sample}" for sample in rows["sample"]]
+            losses = rows[LOSS.name].tolist()
+            counts = rows["effdim"].tolist()
+            line = Line(run.layers.names[place], losses, counts, "points", labels=labels)
+            yield Plot(f"Each sample, {title}", LOSS.label, "Dimensions", [line], view=view)
 
 
 def sentences(run: RunData) -> Iterator[str]:
@@ -64,5 +79,12 @@ QUANTITY = Quantity(
     needs_head=True,
     by_layer=(),
     columns=(LOSS,),
-    display=Display(sentences=sentences, methods=methods),
+    display=Display(
+        title="Dimensions against the loss",
+        reading="A point is a sample of real text, counted at its run's own threshold. Where the "
+        'points slope, effdim.compare(a, b, adjust="loss") compares runs at equal loss.',
+        plots=plots,
+        sentences=sentences,
+        methods=methods,
+    ),
 )
