@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import tiny
+from matplotlib import rc_context
 
 import effdim
 from effdim import EffdimError
@@ -103,10 +104,17 @@ def test_an_interval_whose_neighbours_have_none_is_drawn():
 
 
 def test_no_character_becomes_a_box(tmp_path):
-    figure = panels(1, 1, "红楼梦 \U0010fffd")[0]
+    figure = panels(1, 1, "é 红楼 \u210a")[0]
     with warnings.catch_warnings(action="error"):
         save_figure(figure, tmp_path / "a.png")
-    assert figure.get_suptitle() in ("红楼梦 [U+10FFFD]", "[U+7EA2][U+697C][U+68A6] [U+10FFFD]")
+    assert figure.get_suptitle() == "é [U+7EA2][U+697C] [U+210A]"
+
+    # matplotlib comes with this font, which has the last of them.
+    with rc_context({"font.family": ["DejaVu Sans", "STIXGeneral"]}):
+        figure = panels(1, 1, "\u210a")[0]
+    with warnings.catch_warnings(action="error"):
+        save_figure(figure, tmp_path / "a.png")
+    assert figure.get_suptitle() == "\u210a"
 
 
 def test_runs_are_overlaid_on_the_callers_axes(measure):
