@@ -73,7 +73,7 @@ def the_articles_claims(alice: Measure, sizes: list[str], output: Path) -> None:
     figure, (row,) = panels(1, len(pairs), "CKA without sinks, on Alice", right=BAR)
     for (a, b), axes in zip(pairs, row, strict=True):
         table = effdim.compare(runs[a], runs[b]).similarity.query("view == 'no_sinks'")
-        draw_cka(axes, table, "cka", f"a: {a}, b: {b}")
+        draw_cka(axes, table, "cka", f"a: {a}, b: {b}", runs[a].layers, runs[b].layers)
         best = table.loc[table.groupby("layer_a")["cka"].idxmax()]
         show(f"For each layer of {a}, the most alike in {b}", best.round(2))
     save_figure(figure, output / "similarity.png")

@@ -50,7 +50,7 @@ class ComparisonData:
         if self.adjust:
             test += f", at equal {self.adjust}"
         return comparison_figure(
-            names_in(self), test, self.a.layers, rows, self.similarity, self.overlap
+            names_in(self), test, self.a.layers, rows, self.similarity, self.overlap, self.b.layers
         )
 
     def save(self, folder: str | PathLike[str]) -> None:

@@ -28,7 +28,7 @@ def comparison_figure(
     difference: pd.DataFrame,
     similarity: pd.DataFrame | None,
     overlap: pd.DataFrame | None,
-    layers_b: Layers | None = None,
+    layers_b: Layers,
 ) -> Figure:
     """`difference` holds one metric, and `layers` are the first run's."""
     views = list(difference["view"].unique())
@@ -53,16 +53,15 @@ def draw_cka(
     rows: pd.DataFrame,
     column: str,
     title: str,
-    layers_a: Layers | None = None,
-    layers_b: Layers | None = None,
+    layers_a: Layers,
+    layers_b: Layers,
 ) -> None:
-    """Given a run's layers, its final norm is named."""
     cells = rows.pivot(index="layer_a", columns="layer_b", values=column)
     image = axes.imshow(cells, origin="lower", aspect="auto", vmin=0, vmax=1, cmap="magma")
     colour_bar(image, axes, "CKA")
     finish_panel(axes, title, "Layer of b", "Layer of a")
-    cell_ticks(axes.xaxis, cell_labels(layers_b) if layers_b else list(map(str, cells.columns)))
-    cell_ticks(axes.yaxis, cell_labels(layers_a) if layers_a else list(map(str, cells.index)))
+    cell_ticks(axes.xaxis, cell_labels(layers_b))
+    cell_ticks(axes.yaxis, cell_labels(layers_a))
 
 
 def _difference(axes: Axes, rows: pd.DataFrame, layers: Layers, title: str) -> None:
