@@ -97,7 +97,7 @@ def test_a_single_run_has_its_own_summary(overview, measure, tmp_path):
     found = overview(result)
     heading, *sentences = result.summary().splitlines()
     assert found.lines[0] == heading
-    assert found.warnings + found.findings == sentences
+    assert " ".join(found.warnings + found.findings) == " ".join(sentences)
     assert page_data(tmp_path / "report")["opening"]["metric"] == "effdim_extrapolated"
 
 
@@ -151,3 +151,9 @@ def test_many_runs_give_few_lines(overview):
     assert found.title == "10 models"
     assert len(found.lines) == 7
     assert any(line.startswith("net j uses more") for line in found.further)
+
+
+def test_a_difference_gives_way_to_a_warning_about_either_run(overview):
+    found = overview(planted([8], name="a"), planted([24], name="full"))
+    assert found.findings[0].startswith("As measured, full uses more dimensions than a")
+    assert found.warnings[0].startswith("full: effdim is near its ceiling")

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from effdim.figures.colours import distinct_colour
-from effdim.figures.style import GUIDE, finish_panel, panels, plain
-from effdim.runs.display import Line, Plot
+from effdim.figures.style import GUIDE, depth_ticks, finish_panel, panels, plain
+from effdim.runs.display import DEPTH, Line, Plot
 
 LINE_STYLES: dict[str, dict[str, Any]] = {
     "solid": {"linestyle": "-", "marker": "o"},
@@ -44,6 +44,8 @@ def draw_line(axes: Axes, line: Line, colour: str) -> Any:
 
 def finish_plot(axes: Axes, plot: Plot, title: str) -> None:
     finish_panel(axes, title, plot.x, plot.y)
+    if plot.x == DEPTH:
+        depth_ticks(axes.xaxis, has_final_norm=axes.dataLim.xmax > 1)
     if plot.log_x:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")

@@ -116,6 +116,7 @@ def draw_series(axes: Axes, x: Any, series: Any, detach_last: bool, **style: Any
 def mark_reliable(axes: Axes, x: Any, series: Any, **style: Any) -> None:
     """A star on each point whose corrected p-value is under the level."""
     reliable = np.asarray(series["p_adjusted"]) < LEVEL
+    style = {"markersize": 8} | style
     axes.plot(np.asarray(x)[reliable], np.asarray(series["mean"])[reliable], "*", zorder=5, **style)
 
 

@@ -228,9 +228,10 @@ def _of_pair(pair: Pair, runs: list[Run], dims: list[Dimension]) -> Iterator[_Fi
     rows = differences.lead_rows(table)
     view = rows["view"].iloc[0]
     who = " against ".join(names)
-    said = differences.sentences(a, names, table, [note.text for note in pair.cautions])
+    caveats = [note.text for note in (*a.words.doubts, *b.words.doubts, *pair.cautions)]
+    said = differences.sentences(a, names, table, caveats)
     yield _Finding(
-        context + " ".join(said[len(pair.cautions) :]),
+        context + " ".join(said[len(caveats) :]),
         count=(view, rows["metric"].iloc[0]),
         doubts=tuple((who, note) for note in pair.cautions),
         is_by_depth=a.layers.blocks != b.layers.blocks and a.record.model.type != "states",

@@ -25,6 +25,7 @@ from effdim.report.dimensions import CURVES, Dimension, run_words, varying
 from effdim.report.overview import Overview
 from effdim.report.pairs import Pair
 from effdim.report.runs import SLIDER, Failure, Run, Section
+from effdim.runs.display import DEPTH
 from effdim.runs.layers import FINAL_NORM_DEPTH
 from effdim.runs.selection import lead_view
 
@@ -62,8 +63,8 @@ def _findings(overview: Overview) -> str:
     """The warnings are announced first and given last, or on a phone they would fill the screen."""
     html = ""
     if overview.warnings:
-        count = counted(len(overview.warnings), "warning")
-        html += f'<p id="caveat">Caveat: read these findings with the {count} below them.</p>'
+        them = "warnings" if overview.warnings[1:] else "warning"
+        html += f'<p id="caveat">Caveat: read these findings with the {them} below them.</p>'
     html += f'<ul id="findings">{_each_in("li", overview.findings)}</ul>'
     if overview.warnings:
         html += f'<div id="warnings">{_each_in("p", overview.warnings)}</div>'
@@ -186,6 +187,7 @@ def _packed_data(runs: list[Run], dims: list[Dimension], pairs: list[Pair]) -> s
         "opening": {"view": lead_view(in_all or views), "metric": lead_count(metrics_in_all)},
         "level": LEVEL,
         "palette": colours(len(runs)),
+        "depth": DEPTH,
         "finalNormDepth": FINAL_NORM_DEPTH,
     }
     text = json.dumps(data, separators=(",", ":"), allow_nan=False)

@@ -25,14 +25,14 @@ from effdim.messages.wording import slug
 from effdim.report.dimensions import CURVES, STEP, Dimension, facets, phrase, shared_words
 from effdim.report.pairs import Pair
 from effdim.report.runs import Run
-from effdim.runs.display import Plot
+from effdim.runs.display import DEPTH, Plot
 from effdim.runs.layers import Layers
 from effdim.runs.selection import lead_view
 
 FACETS_PER_FIGURE = 4
 MAX_LINES = 12  # in a panel; a longer series is thinned out
-_DEPTH = "Relative depth"
 _STAR = (f"p < {LEVEL}, corrected across layers", "", "*")
+_OF_REAL = ("model", "model.quantization", "dataset", "threshold")  # that a title names
 _AFTER_ALL = 10**6  # the column of every model's final norm
 
 
@@ -132,7 +132,7 @@ def differences(
     dim = next(iter(pairs.values())).dim
     baselines = [pairs[facet.members[0]].baseline for facet in shown]
     what = f"Differences, {view_name(view)}, with 95% intervals"
-    title = _title(runs, [*shown, Facet("", baselines)], what, is_thinned=True)
+    title = _title(runs, [*shown, Facet("", baselines)], what, is_thinned=True, keys=_OF_REAL)
     captioned = []
     for facet, baseline in zip(_thinned(shown), baselines, strict=True):
         parts = [f"Against {dim.line_name(baseline)}", facet.caption]
@@ -212,7 +212,7 @@ def curves(runs: list[Run], dim: Dimension, view: str, shown: list[Facet]) -> Fi
 def declared(runs: list[Run], dim: Dimension, plots: dict[int, Plot], shown: list[Facet]) -> Figure:
     """A plot that a quantity or an analysis declares. `plots` holds each run's."""
     first = next(iter(plots.values()))
-    title = _title(runs, shown, first.title, is_thinned=True)
+    title = _title(runs, shown, first.title, is_thinned=True, keys=_OF_REAL)
     shown = _thinned(shown)
     looks = {line.name: LINE_STYLES[line.style] for x in plots.values() for line in x.lines}
     keys = [(style.plain(name), look["linestyle"], look["marker"]) for name, look in looks.items()]
@@ -232,13 +232,13 @@ def _draw(
 ) -> None:
     look = {"linestyle": ":", "marker": "s"} if is_control else {"linestyle": "-", "marker": "o"}
     # With few layers, a line alone would not show which were measured.
-    size = 3.5 if len(depths) < 8 else 0
+    size = 3.5 if len(depths) < 7 else 0
     style.draw_series(axes, depths, series, depths[-1] > 1, color=colour, markersize=size, **look)
     style.mark_reliable(axes, depths, series, color=colour)
 
 
 def _finish_by_depth(axes: Axes, runs: list[Run], facet: Facet, title: str, y: str) -> None:
-    style.finish_panel(axes, title, _DEPTH, y)
+    style.finish_panel(axes, title, DEPTH, y)
     style.depth_ticks(axes.xaxis, _has_final_norm(runs, facet))
 
 
@@ -279,11 +279,17 @@ def _thinned(shown: list[Facet]) -> list[Facet]:
     return thinned
 
 
-def _title(runs: list[Run], shown: list[Facet], what: str, is_thinned: bool = False) -> str:
+def _title(
+    runs: list[Run],
+    shown: list[Facet],
+    what: str,
+    is_thinned: bool = False,
+    keys: tuple[str, ...] = (*_OF_REAL, "control"),
+) -> str:
     """What is drawn, and the headline settings that all the drawn runs share."""
     drawn = [runs[at].values for facet in shown for at in facet.members]
     parts = [what]
-    for key in ("model", "model.quantization", "dataset", "control", "threshold"):
+    for key in keys:
         value, *others = {each.get(key) for each in drawn}
         if not others and value not in (None, "none"):
             parts.append(phrase(key, str(value)))

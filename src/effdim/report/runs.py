@@ -163,7 +163,7 @@ def _words(result: RunData) -> Words:
         (analyses if _is_analysis(display) else others).extend(display.sentences(result))
     return Words(
         doubts=doubts,
-        counts=[counts.peak, *counts.sinks, *counts.gap],
+        counts=[counts.peak, *counts.sinks, *filter(None, [" ".join(counts.gap)])],
         peak=counts.peak,
         gap=counts.gap,
         analyses=analyses,

@@ -9,6 +9,7 @@ from effdim.runs.data import RunData
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+DEPTH = "Relative depth"  # as the x of a plot, it gets an axis that names the final norm
 Point: TypeAlias = tuple[str, float, int]  # an MLflow metric's key, value and step
 
 

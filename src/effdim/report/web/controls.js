@@ -36,9 +36,10 @@ function drawPage() {
   const runs = [...data.runs.keys()].filter((run) => series(run, "real"));
   drawSections(wanted, true); // an analysis is what its runs were made for
   drawProfiles(dims, dims.includes(wanted) ? wanted : dims[0], runs);
-  drawSeries(dims, runs);
+  drawSeries(dims, dims.filter((dim) => dim.isCurve), runs);
   drawDifferences();
   drawSpaces();
+  drawSeries(dims, dims.filter((dim) => !dim.isCurve), runs);
   drawSections(wanted, false);
   drawSpectra();
   drawTables();

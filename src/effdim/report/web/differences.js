@@ -27,7 +27,7 @@ function drawDifferences() {
     const caption = pairCaption(first, `Against ${nameIn(first, first.baseline)}`);
     const row = plotRow(caption, members, { notes: pairs.flatMap((pair) => pair.cautions) });
     plot(row, lines, {
-      ...byDepth(members),
+      ...byDepth(depthsOf(members)),
       title: `${metric().label}: the difference, ${distinct(pairs.map(testOf)).join(" or ")}`,
       reading: testReading(),
       settings: metricSettings(row, false),
@@ -147,7 +147,7 @@ function drawSpaces() {
     const both = `${nameIn(pair, pair.run)} and ${nameIn(pair, pair.baseline)}`;
     const notes = pair.spaceNotes.filter((note) => !isGeneral(note));
     const row = plotRow(pairCaption(pair, both), [pair.run, pair.baseline], { notes });
-    const shared = { ...byDepth([pair.run]), yaxis: { range: [0, 1.03] }, settings: [`view ${choice.view}`] };
+    const shared = { ...byDepth(depthsOf([pair.run])), yaxis: { range: [0, 1.03] }, settings: [`view ${choice.view}`] };
     plotCka(row, pair, plain(both), shared);
     plotOverlap(row, pair, plain(both), shared);
   }

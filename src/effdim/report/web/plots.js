@@ -143,15 +143,17 @@ async function exportPlot(box, words, caption) {
   link.remove();
 }
 
+const depthsOf = (members) => members.flatMap((run) => data.runs[run].depths);
+
 // The axis of relative depth, on which the final norm has its name.
-function byDepth(members) {
+function byDepth(depths) {
   const tickvals = [0, 0.25, 0.5, 0.75, 1];
   const ticktext = tickvals.map(String);
-  if (members.some((run) => data.runs[run].depths.at(-1) > 1)) {
+  if (depths.some((depth) => depth > 1)) {
     tickvals.push(data.finalNormDepth);
     ticktext.push("final<br>norm");
   }
-  return { x: "Relative depth", xaxis: { tickvals, ticktext, tickangle: 0 } };
+  return { x: data.depth, xaxis: { tickvals, ticktext, tickangle: 0 } };
 }
 
 // One model's final norm has the number of another's block, so it goes by its name.

@@ -82,7 +82,7 @@ function drawProfiles(dims, chosen, runs) {
   const gapRange = sharedRange(panels.flatMap((panel) => panel.gaps), true);
   for (const { caption, members, lines, gaps } of panels) {
     const row = plotRow(caption, members);
-    const shared = { ...byDepth(members), settings: metricSettings(row) };
+    const shared = { ...byDepth(depthsOf(members)), settings: metricSettings(row) };
     const reading = `${gaps.length ? "Solid: real. Dotted: control. " : ""}Bands: 95% intervals over samples.`;
     plot(row, lines, { ...shared, title: `${label} in each layer`, reading, y: label, yaxis: { range } });
     if (gaps.length) {
@@ -157,9 +157,9 @@ function plotTrainingLoss(row, members) {
   plot(row, [trace], { ...words, xaxis: { rangemode: "tozero" } });
 }
 
-function drawSeries(dims, runs) {
+function drawSeries(dims, drawn, runs) {
   const label = metric().label;
-  for (const dim of dims) {
+  for (const dim of drawn) {
     const inSeries = runs.filter((run) => dim.ordered.includes(dim.labels[run]));
     const groups = facets(dims, dim, inSeries).filter(({ members }) => members.length > 1);
     if (!groups.length) continue;

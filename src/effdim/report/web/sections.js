@@ -58,6 +58,7 @@ function plotDeclared(row, chosen, alike) {
     y,
     xaxis: log_x ? { type: "log", ...(powers.length > 1 && { tickvals: powers }) } : {},
     yaxis: isLog ? { type: "log", exponentformat: "power" } : { rangemode: from_zero ? "tozero" : "normal" },
+    ...(x === data.depth && byDepth(xs)),
   });
 }
 
