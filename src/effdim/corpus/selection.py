@@ -157,7 +157,8 @@ class Selection:
                 return
             if len(present) < _REMEMBERED_LABELS:
                 present.add(each.label)
-        raise _absent(unseen[0], sorted(present, key=natural_order), self._dataset)
+        in_order = sorted(present, key=lambda label: (natural_order(label), label))
+        raise _absent(unseen[0], in_order, self._dataset)
 
     def close(self) -> None:
         self._readings.close()
