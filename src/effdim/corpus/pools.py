@@ -35,8 +35,9 @@ class Pooling:
             return 1 if self.sample.rows == "all" else 2
         if self.sample.pool != "auto":
             return int(self.sample.pool)
-        positions = range(self.sample.length or 0)[slice(*self.sample.positions or [None])]
-        rows = len(positions) if self.sample.rows == "all" else 1
+        length = self.sample.length or 0
+        start, stop = self.sample.positions or (0, length)
+        rows = min(stop, length) - start if self.sample.rows == "all" else 1
         return max(LEAST_AUTO_POOL, 2 * math.ceil(self.rows_wanted / rows / 2))
 
     @property

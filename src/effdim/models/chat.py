@@ -174,7 +174,8 @@ def _encoded_by_mistral(
     is_answered = turns[-1]["role"] == "assistant" and not options.get("continue_final_message")
     mode = "finetuning" if is_answered else "test"  # each refuses the other's conversations
     if tokenizer.mode.value != mode:
-        tokenizer = _in_mode(type(tokenizer), str(tokenizer._tokenizer_path), mode)
+        kind: type = type(tokenizer)
+        tokenizer = _in_mode(kind, str(tokenizer._tokenizer_path), mode)
     ids = list(_applied(tokenizer, turns, options | {"return_dict": True})["input_ids"])
     tokens = [token.replace("▁", " ") for token in tokenizer.convert_ids_to_tokens(ids)]
     edges = np.cumsum([0, *map(len, tokens)])
