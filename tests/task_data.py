@@ -92,11 +92,7 @@ def embedder(base, pooling="mean", include_prompt=True, further=(), **options):
     """A SentenceTransformer that reads 40 tokens. `further` names its modules after the pooling."""
     import torch
     from sentence_transformers import SentenceTransformer
-
-    try:
-        from sentence_transformers.sentence_transformer import modules
-    except ImportError:  # as older releases call them
-        from sentence_transformers import models as modules
+    from sentence_transformers.sentence_transformer import modules
 
     torch.manual_seed(0)
     known = {

@@ -240,9 +240,8 @@ def published(monkeypatch):
         files.extend(filter_repo_objects(names, ignore_patterns=ignore_patterns))
 
     monkeypatch.setattr(huggingface_hub.HfApi, "upload_folder", upload)
-    monkeypatch.setattr(
-        "transformers.trainer.upload_folder", upload, raising=False
-    )  # in older ones
+    # An older Trainer has imported the function.
+    monkeypatch.setattr("transformers.trainer.upload_folder", upload, raising=False)
     monkeypatch.setattr(transformers.Trainer, "init_hf_repo", lambda self, **_: None)
     monkeypatch.setattr(transformers.Trainer, "create_model_card", lambda self, **_: None)
     return files

@@ -40,7 +40,7 @@ def save_run(run: RunData, folder: Path, figures: Mapping[str, Callable[[Path], 
                 write_tensors(draft / arrays.file, run.arrays[name], run.identity)
             else:
                 with atomic_file(draft / arrays.file) as file:
-                    np.savez(file, allow_pickle=False, **run.arrays[name])
+                    np.savez(file, **run.arrays[name])  # type: ignore[arg-type]
         for name in free:
             figures[name](draft / name)
         write_json(draft / RECORD_FILE, run.info)
