@@ -46,7 +46,8 @@ def read_collection(source: str, encoding: str | None, warn: Warn) -> Collection
         return qrels
 
     other = _find(folder, "qrels/dev.tsv") or _find(folder, "qrels/train.tsv")
-    return Collection(documents, queries, judgements(paths[2]), other and judgements(other))
+    validation = judgements(other) if other else None
+    return Collection(documents, queries, judgements(paths[2]), validation)
 
 
 def _find(folder: Path, name: str) -> Path | None:

@@ -94,7 +94,7 @@ def similarity(reader: Reader) -> Split:
                 f"Every {part} pair has the score {values[0]:g}, so nothing can correlate with it. "
                 f"Check dataset.label={reader.settings.dataset.label}."
             )
-    evaluate = partial(evaluators.similarity, *map(np.array, scores))
+    evaluate = partial(evaluators.similarity, np.array(scores[0]), np.array(scores[1]))
     return Split(fit, None, test, evaluate, scores)
 
 

@@ -42,7 +42,7 @@ _ONE_POINT = 0.01
 def score_task(job: Job) -> Outputs:
     scorer = _Scorer(job)
     grid = {}
-    axes = {}
+    axes: dict[str, np.ndarray] = {}
     facts = _facts(scorer.problem, scorer.embedder)
     for view in job.settings["views"]:
         effdims = []
