@@ -17,6 +17,7 @@ _FIRST_SECTIONS = {
     ("effdim", "real"): "Effdim by layer",
     ("effdim_extrapolated", "real"): "Extrapolated effdim by layer",
     ("effdim", "gap"): "Gap by layer",
+    ("score_by_layer", "none"): "Task score by layer",
 }
 
 
