@@ -65,7 +65,10 @@ def with_template(template):
     """The tiny tokenizer, with this template or the one that TRL keeps under this name."""
     tokenizer = copy.deepcopy(tiny.tokenizer())
     if template.isidentifier():
-        template = (files("trl") / f"chat_templates/{template}.jinja").read_text("utf-8")
+        path = files("trl") / f"chat_templates/{template}.jinja"
+        if not path.parent.is_dir():
+            pytest.skip("the TRL that suits the oldest libraries has no folder of templates")
+        template = path.read_text("utf-8")
     marks = ["im_start", "im_end", "start", "end", "call", "return", "message", "eot_id"]
     tokenizer.add_tokens([f"<|{mark}|>" for mark in marks], special_tokens=True)
     tokenizer.chat_template = template
