@@ -74,6 +74,8 @@ from effdim.models import loading
 options = dict(source="bundled:prose", count=1, pool=6, halves=True, keep_states=9, threshold=0.7,
     keep_components=True, ablation="project", layers=[1], views=["raw", "no_sinks.standardized"])
 cpu = effdim.measure({str(model_folder)!r}, **options)
+task = dict(text=task_data.labelled(30)["text"], task="neighbours", widths=[8])
+scores = effdim.measure({str(model_folder)!r}, **task).scores
 loading.find_spec = lambda name: None  # safetensors would look for a real device
 stacks = model_source._stacks
 model_source._stacks = lambda *given: print((found := stacks(*given)).on_device) or found
@@ -85,12 +87,10 @@ for device, memory in [("cuda:1", 8e9), ("cuda:1", 6e5), ("mps", 8e9)]:
     for name in ("samples", "ablation"):
         pd.testing.assert_frame_equal(getattr(gpu, name), getattr(cpu, name), rtol=1e-3, atol=1e-5)
 model_source._stacks = stacks
-task = dict(text=task_data.labelled(30)["text"], task="neighbours", widths=[8])
-cpu = effdim.measure({str(model_folder)!r}, device="cpu", **task)
 fake_gpu.patch(8e9)
 with fake_gpu.SimulatedDevices():
     gpu = effdim.measure({str(model_folder)!r}, device="cuda:1", **task)
-pd.testing.assert_frame_equal(gpu.scores, cpu.scores)
+pd.testing.assert_frame_equal(gpu.scores, scores)
 """
     done = subprocess.run(
         [sys.executable, "-B", "-c", script], cwd=TESTS, capture_output=True, text=True
