@@ -29,7 +29,7 @@ def layers(options: argparse.Namespace, scratch: Path) -> bool:
     settings = {"length": options.length, "views": options.views, "count": 1, "pool": 4}
     with peak_memory(peaks):
         result = effdim.measure(
-            model, ids.tolist(), tokenizer, at_layers=[0, "50%", "100%"], **settings
+            model, ids.tolist(), tokenizer=tokenizer, at_layers=[0, "50%", "100%"], **settings
         )
     forward, run = np.array(peaks) / 1e9
     print(f"layers {result.layers.numbers}: {run - forward:.2f} GB beyond {forward:.2f} GB")
