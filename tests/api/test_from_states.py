@@ -25,9 +25,9 @@ def test_arrays_and_tensors_give_a_whole_run(tmp_path, command, store):
     other = effdim.from_states({"only": WIDE}, threshold=0.9)
     other.save("runs/b")
     assert effdim.load("runs/a").profile.equals(result.profile)
-    assert (
-        effdim.compare("runs/a", other).difference.query("metric == 'effdim'")["mean"].iloc[1] == 0
-    )
+    with pytest.warns(UserWarning, match="no name in common"):
+        both = effdim.compare("runs/a", other)
+    assert both.difference.query("metric == 'effdim'")["mean"].iloc[1] == 0
     assert "2 new" in command("upload", "runs")[1] and command("report", "runs")[0] == 0
 
 

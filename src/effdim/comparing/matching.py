@@ -12,6 +12,7 @@ from effdim.runs.data import RunData
 from effdim.runs.layers import Layers, first_layer
 from effdim.runs.record import Record
 from effdim.runs.tables import metric_arrays
+from effdim.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -95,24 +96,26 @@ def layer_pairs(a: HasLayers, b: HasLayers) -> tuple[list[int], list[int]]:
     """Places in a's layers, and the place in b's that each meets. There may be none."""
     names = shared_names(a, b)
     if not names:
-        return _by_depth(a.layers, b.layers, first_layer(b.record.settings.site))
+        return _by_depth(a.layers, b.layers, b.record.settings)
     return [a.layers.names.index(x) for x in names], [b.layers.names.index(x) for x in names]
 
 
-def _by_depth(a: Layers, b: Layers, first_of_b: int) -> tuple[list[int], list[int]]:
-    """`first_of_b` is the first layer that b's site has. A final norm meets only another."""
+def _by_depth(a: Layers, b: Layers, settings_of_b: Settings) -> tuple[list[int], list[int]]:
+    """By the nearest depth. A final norm meets only another."""
     # Where b lacks blocks, its nearest may be far off. One depth, taken to each model's nearest
     # block, differs by no more than this.
     farthest = 0.5 / a.blocks + 0.5 / b.blocks - 1e-9
-    is_whole = set(range(first_of_b, b.blocks + 1)) <= set(b.numbers)
+    lacking: set[int] = set()
+    if settings_of_b.layers is not None:
+        lacking = set(range(first_layer(settings_of_b.site), b.blocks + 1)) - set(b.numbers)
     in_a = []
     in_b = []
     for place, depth in enumerate(a.depths):
-        if depth == 0 and first_of_b == 0 and 0 not in b.numbers:
+        if depth == 0 and 0 in lacking:
             continue  # a block is no stand-in for an embedding that was not measured
         alike = np.flatnonzero((b.depths > 1) == (depth > 1))
         distances = np.abs(b.depths[alike] - depth)
-        if len(alike) and (is_whole or distances.min() < farthest):
+        if len(alike) and (not lacking or distances.min() < farthest):
             in_a.append(place)
             in_b.append(int(alike[distances.round(9).argmin()]))
     return in_a, in_b
