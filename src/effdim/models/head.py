@@ -55,7 +55,7 @@ class Head:
         rows = head_input[:, :-1].flatten(0, 1)
         size = max(1, CHUNK_LOGITS // self.vocabulary_size)
         for start in range(0, len(rows), size):
-            yield self._logits(rows[None, start : start + size])[0].float().log_softmax(-1)
+            yield _normalised(self._logits(rows[None, start : start + size])[0].float())
 
     def losses(self, head_input: Tensor, ids: Tensor) -> Tensor:
         """In nats, of each token but a window's first: (batch, tokens - 1), on the CPU."""
@@ -114,6 +114,11 @@ class Head:
                 f"{purpose} needs a causal language model, but the tokens of {name} see later "
                 f"ones. Run without {purpose}."
             )
+
+
+def _normalised(logits: Tensor) -> Tensor:
+    """On a CPU in place, since fresh memory costs more there than the arithmetic."""
+    return torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)
 
 
 def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:

@@ -41,6 +41,7 @@ COLUMNS = {
 }
 NOTABLE_CHANCE = 0.01  # a share that random labels would get
 HELD_BYTES = 2**28  # of the sums of open groups; the rest wait on disk
+_ORIGIN_ROWS = 64
 _STACK_NUMBERS = 2**19  # a short window's layers are taken together, up to this size
 _LINE_STYLES: dict[str, Any] = {
     "token": "solid",
@@ -63,14 +64,14 @@ class OpenSums:
     def put(self, key: Hashable, array: np.ndarray) -> None:
         self._shape = array.shape
         if (len(self._held) + 1) * array.nbytes <= HELD_BYTES:
-            self._held[key] = array.copy()  # a view would keep its whole window's sums alive
+            self._held[key] = array
             return
         offset = self._free.pop() if self._free else len(self._offsets) * array.nbytes
         self._offsets[key] = offset
         try:
             self._file = self._file or TemporaryFile()  # noqa: SIM115
             self._file.seek(offset)
-            self._file.write(array.tobytes())
+            self._file.write(array.data)
             self._file.flush()
         except OSError as error:
             raise EffdimError(
@@ -127,9 +128,11 @@ class Grouping:
         """Adds a window's sums, (layers, groups, width), to those of its groups elsewhere."""
         sizes = split.members.sum(1)[len(split.sizes) :]
         for at, group in enumerate(split.carried):
-            total = sums[:, at]
             if group in self.open:
-                total = total + self.sums.take((self, group))
+                total = self.sums.take((self, group))
+                total += sums[:, at]
+            else:
+                total = sums[:, at].copy()  # a view would keep the whole window's sums alive
             size = self.open.pop(group, 0) + int(sizes[at])
             if self.to_come[group] > 0:
                 self.open[group] = size
@@ -232,21 +235,26 @@ class Variance:
         self, states: Array, stack: slice, splits: dict[str, Split], carried: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         """Some layers' part of a window. The sums of the groups that go on are put in `carried`."""
-        rows = as_float64(states[stack])
+        rows = states[stack]
         if self.view.scaling:
-            rows = ROW_SCALINGS[self.view.scaling](rows)
+            rows = ROW_SCALINGS[self.view.scaling](as_float64(rows))
         if not self.count:
-            self.origin[stack, 0] = as_numpy(rows.mean(-2))
-        rows = rows - like(rows, self.origin[stack])
-        squares = rows * rows
-        found = {"sums": as_numpy(rows.sum(-2)), "squares": as_numpy(squares.sum(-2))}
+            self.origin[stack, 0] = as_numpy(as_float64(rows[:, :_ORIGIN_ROWS]).mean(-2))
+        rows = rows - like(as_float64(rows[:, :1]), self.origin[stack])  # and so in float64
+        found = {"sums": as_numpy(rows.sum(-2))}
+        between = {}
         for factor, split in splits.items():
             sums = _summed(split.members, rows)
             whole = len(split.sizes)
-            in_groups = like(rows, split.members.sum(0)) @ squares
-            between = like(rows, 1 / split.sizes) @ sums[:, :whole] ** 2
-            found[factor] = as_numpy(in_groups - between)
             carried[factor][stack] = as_numpy(sums[:, whole:])
+            between[factor] = as_numpy(like(rows, 1 / split.sizes) @ sums[:, :whole] ** 2)
+
+        rows *= rows
+        masks = [np.ones(rows.shape[1]), *(split.members.sum(0) for split in splits.values())]
+        squares = as_numpy(like(rows, np.stack(masks)) @ rows)
+        found["squares"] = squares[:, 0]
+        for at, factor in enumerate(splits, 1):
+            found[factor] = squares[:, at] - between[factor]
         return found
 
 
@@ -288,7 +296,9 @@ def _label_numbers(windows: list[Window]) -> list[int]:
 
 def _summed(members: csr_array, rows: Array) -> Array:
     if isinstance(rows, np.ndarray):
-        return np.stack([members @ layer for layer in rows])
+        layers, count, width = rows.shape
+        sums = members @ rows.swapaxes(0, 1).reshape(count, layers * width)
+        return sums.reshape(-1, layers, width).swapaxes(0, 1)
     return like(rows, members.toarray()) @ rows  # a GPU's scattered sums come in no fixed order
 
 
