@@ -257,3 +257,15 @@ def test_wide_intervals_and_many_settings_leave_the_page_readable(
         assert drawn(page, "Dimensions in each layer", "plot.layout.yaxis.range[0]") == 0
         assert page.locator("tr").last.bounding_box()["height"] < 200
         assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+
+
+def test_a_subset_of_layers_keeps_its_numbers_and_depths(opened, measure, tmp_path, no_figures):
+    results = [measure(at_layers=[1, 3, 4], length=length) for length in (16, 32)]
+    build_report(list(map(summarised, results)), [], tmp_path)
+    with opened(tmp_path) as page:
+        lines = drawn(page, "Dimensions in each layer")
+        assert lines[1]["x"] + lines[2]["x"] == [0.3333, 1, 1.08]
+        title = "Dimensions, mapped by layer and window length"
+        assert drawn(page, title)[0]["x"] == ["1", "3", "final norm"]
+        ticks = drawn(page, title, "plot._fullLayout.xaxis._vals.map(tick => [tick.x, tick.text])")
+        assert ticks == [[0, "1"], [1, "3"], [2, "final<br>norm"]]

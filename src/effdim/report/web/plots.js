@@ -165,8 +165,9 @@ function layerLabel(run, layer) {
 function layerCells(labels) {
   const every = Math.ceil(labels.length / 8);
   const last = labels.length - 1;
-  const tickvals = [...labels.keys()].filter((at) => at === last || (at % every === 0 && last - at >= every));
-  const ticktext = tickvals.map((at) => labels[at].replace(" ", "<br>"));
+  // By label, since Plotly would take the place 1 for the label "1".
+  const tickvals = labels.filter((_, at) => at === last || (at % every === 0 && last - at >= every));
+  const ticktext = tickvals.map((label) => label.replace(" ", "<br>"));
   return { type: "category", categoryarray: labels, tickvals, ticktext, tickangle: 0 };
 }
 
