@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import task_data
 import tiny
 from pages import page_data
 
@@ -104,7 +105,7 @@ def test_a_single_run_has_its_own_summary(overview, measure, tmp_path):
 def test_a_training_is_told_by_its_ends_and_its_first_change(overview):
     ranks = {0: 8, 10: 8, 20: 12, 100: 16}
     found = overview(*(at_step(planted([n], seed=step), step) for step, n in ranks.items()))
-    assert found.title == "net, by training step (4 from 0 to 100)"
+    assert found.title == "net, by training step (0 to 100)"
     assert found.findings[0].startswith("step 100 uses more dimensions than step 0")
     assert "for 2 of the 3 later runs, first for step 20." in found.findings[1]
 
@@ -115,7 +116,7 @@ def test_two_trainings_are_never_one_curve(overview, tmp_path, later_steps):
     first = [at_step(start, 0, "one"), at_step(planted([10]), 10, "one")]
     second = [at_step(planted([9 + n]) if n else start, n, "two") for n in later_steps]
     found = overview(*first, *second)
-    assert "training (" in found.title
+    assert "in 2 trainings" in found.title
     dims = {dim["key"]: dim["labels"] for dim in page_data(tmp_path / "report")["dims"]}
     assert dims["training"] == ["one", "one", "two", "two"]
     assert dims["model.step"] == ["0", "10", *map(str, later_steps)]
@@ -157,3 +158,31 @@ def test_a_difference_gives_way_to_a_warning_about_either_run(overview):
     found = overview(planted([8], name="a"), planted([24], name="full"))
     assert found.findings[0].startswith("As measured, full uses more dimensions than a")
     assert found.warnings[0].startswith("full: effdim is near its ceiling")
+
+
+def test_a_task_over_models_leads_with_each_ones_scores(overview, model_folder, tmp_path):
+    source = task_data.csv(task_data.labelled(60), tmp_path / "topics.csv")
+    deep = tiny.save(tmp_path / "deep", tiny.gpt2(1, n_layer=4, n_positions=128))
+    options = {"source": str(source), "field": "text", "label": "category", "task": "classify"}
+    results = [effdim.measure(model, **options) for model in (model_folder, deep)]
+    found = overview(*results)
+    assert found.title == "tiny and deep on topics.csv, task classify"
+    assert [line.split(":")[0] for line in found.findings] == ["tiny", "deep", "tiny", "deep"]
+    for line, result in zip(found.findings, results, strict=False):
+        for score in result.choices.set_index("choice").loc[["default", "best"], "score"]:
+            assert f"accuracy {score:.3f}" in line
+    assert not any("p-values" in warning for warning in found.warnings)
+
+
+def test_labels_and_positions_are_compared(overview, measure, tmp_path):
+    source = task_data.csv(task_data.labelled(150), tmp_path / "topics.csv")
+    options = {"source": str(source), "field": "text", "label": "category", "count": 6}
+    found = overview(*(measure(only=label, **options) for label in ("007", "7")))
+    assert found.title == "tiny on topics.csv, by label (007 and 7)"
+    assert re.search("text labelled 7 .* text labelled 007", found.findings[0])
+
+    found = overview(*(measure(count=6, positions=span) for span in ([8, 64], [0, 8])))
+    assert found.title == "tiny on prose, by positions (0–7 and 8–63)"
+    expected = "As measured, text at positions 8–63 uses more dimensions than text at positions 0–7"
+    assert found.findings[0].startswith(expected)
+    assert any("differ in rows a sample (56 and 8" in warning for warning in found.warnings)

@@ -22,6 +22,8 @@ _IMPLIED_BY = {
     "dataset.start_at": "dataset",
     "control.block_size": "control",
 }
+# In a task, these are the model's own unless they are swept.
+_OF_AN_EMBEDDER = ("sample.length", "sample.rows", "dataset.prefix", "task.query_prefix")
 _NO_SERIES = (
     "seed",
     "repeat",
@@ -174,6 +176,7 @@ def dimensions(runs: list[Run]) -> list[Dimension]:
     settings = [without_the_step(run.values) for run in runs]
     table = varying_settings(settings)
     trained = {each["model.id"] for each in settings if each[STEP] is not None}
+    are_tasks = all(each["task"] != "none" for each in settings)
     # The threshold comes last: the page's slider replaces it, and the rest must still suffice.
     thresholds = table.pop("threshold", None)
     kept: dict[str, list[str]] = {}
@@ -183,6 +186,8 @@ def dimensions(runs: list[Run]) -> list[Dimension]:
         # Two models whose checkpoints share no step are still two curves.
         if leader is None or ((key, leader) == ("model", STEP) and len(trained) > 1):
             kept[key] = table[key]
+        elif are_tasks and leader == "model" and key in _OF_AN_EMBEDDER:
+            continue
         elif _IMPLIED_BY.get(key) not in table:
             followers[leader][key] = table[key]
     for key, labels in _beyond_settings(runs).items():

@@ -56,6 +56,7 @@ class _Finding:
     count: tuple[str, str] | None = None  # the view and the metric that it speaks of
     doubts: tuple[tuple[str, Note], ...] = ()  # each with the pair that it is about
     is_by_depth: bool = False
+    is_analysis: bool = False
 
 
 def overview_of(
@@ -74,6 +75,8 @@ def overview_of(
 
     findings = list(islice(_distinct(_findings(runs, dims, pairs)), MOST_FINDINGS + MOST_FURTHER))
     first = findings[:MOST_FINDINGS]
+    if _is_untested(runs):  # as in a task, whose counts would only distract from its scores
+        first = [finding for finding in first if finding.is_analysis] or first
     count = next((finding.count for finding in findings if finding.count), _count_of(runs[0]))
     texts = [_with_its_count(finding, count) for finding in findings]
     own_doubts = [
@@ -83,8 +86,8 @@ def overview_of(
     return Overview(
         title=_title(runs, dims),
         scope=" ".join(filter(None, [_size(runs), failed, _basis(runs, count, first)])),
-        findings=texts[:MOST_FINDINGS],
-        further=texts[MOST_FINDINGS:],
+        findings=texts[: len(first)],
+        further=texts[len(first) :],
         warnings=[*_one_of_each_kind(own_doubts), *_one_of_each_kind(pair_doubts)],
     )
 
@@ -96,7 +99,7 @@ def _title(runs: list[Run], dims: list[Dimension]) -> str:
 
     def subject(key: str) -> str:
         if key in by_key:
-            return _levels(by_key[key], f"{by_key[key].noun}s")
+            return _levels(by_key[key]) or counted(len(by_key[key].levels), by_key[key].noun)
         labels = list(dict.fromkeys(each[key] for each in values))
         return _listed(labels) if len(labels) <= MOST_LEVELS else f"{len(labels)} {key}s"
 
@@ -107,7 +110,12 @@ def _title(runs: list[Run], dims: list[Dimension]) -> str:
         shared = {str(each.get(key)) for each in values}
         if len(shared) == 1 and shared.isdisjoint({"None", "none"}):
             title += f", {phrase(key, shared.pop())}"
-    others = [f"{dim.noun} ({_levels(dim)})" for dim in dims if dim.key not in ("model", "dataset")]
+    others = []
+    for dim in dims:
+        if dim.key == "training" and not dim.level_names:  # whose ids would tell a reader nothing
+            title += f", in {counted(len(dim.levels), 'training')}"
+        elif dim.key not in ("model", "dataset"):
+            others.append(f"{dim.noun} ({_levels(dim) or counted(len(dim.levels), 'value')})")
     quantised = dict.fromkeys(each.get(QUANTIZATION) or "none" for each in values)
     if len(quantised) > 1 and QUANTIZATION not in by_key:  # it goes with another setting
         others.append(f"quantisation ({_listed(list(quantised))})")
@@ -119,12 +127,12 @@ def _title(runs: list[Run], dims: list[Dimension]) -> str:
     return title
 
 
-def _levels(dim: Dimension, plural: str = "") -> str:
+def _levels(dim: Dimension) -> str | None:
+    """None if they are too many to list, and no series."""
     labels = [dim.short_label(dim.labels.index(level)) for level in dim.levels]
-    if len(labels) <= MOST_LEVELS and (dim.key != "training" or dim.level_names):
+    if len(labels) <= MOST_LEVELS:
         return _listed(labels)
-    span = f"from {labels[0]} to {labels[-1]}" if dim.ordered == dim.levels else ""
-    return " ".join(filter(None, [str(len(labels)), plural, span or ("" if plural else "of them")]))
+    return f"{labels[0]} to {labels[-1]}" if dim.ordered == dim.levels else None
 
 
 def _listed(words: list[str]) -> str:
@@ -157,23 +165,29 @@ def _findings(runs: list[Run], dims: list[Dimension], pairs: list[Pair]) -> Iter
     """The most telling first. They are made as they are asked for, since there can be thousands."""
     latest = _latest(runs, dims)
 
-    def of_each_run(texts: dict[int, list[str]], is_count: bool = False) -> Iterator[_Finding]:
-        joined = {run: " ".join(each) for run, each in texts.items() if each}
-        for run, text in _labelled(dims, joined):
-            yield _Finding(text, _count_of(runs[run]) if is_count else None)
+    def of_each_run(texts: dict[int, list[str]]) -> Iterator[tuple[int, str]]:
+        return _labelled(dims, {run: " ".join(each) for run, each in texts.items() if each})
 
-    words = {run: runs[run].words for run in latest}
-    yield from of_each_run({run: x.analyses[:LEADING_SENTENCES] for run, x in words.items()})
-    rest = of_each_run({run: x.analyses[LEADING_SENTENCES:] for run, x in words.items()})
-    if all(run.record.text.samples == 1 for run in runs):  # whose differences have no test
-        yield from rest
-    yield from _in_turn(_along(dim, runs, dims, pairs, latest) for dim in dims)
-    yield from rest
-    yield from of_each_run({run: x.gap for run, x in words.items()}, is_count=True)
-    yield from of_each_run({run: x.others for run, x in words.items()})
-    yield from of_each_run({run: [x.peak] for run, x in words.items()})
+    def of_analyses(part: slice) -> Iterator[_Finding]:
+        for _, text in of_each_run({run: runs[run].words.analyses[part] for run in latest}):
+            yield _Finding(text, is_analysis=True)
+
+    yield from of_analyses(slice(LEADING_SENTENCES))
+    between = _in_turn(_along(dim, runs, dims, pairs, latest) for dim in dims)
+    rest = of_analyses(slice(LEADING_SENTENCES, None))
+    yield from chain(rest, between) if _is_untested(runs) else chain(between, rest)
+    for run, text in of_each_run({run: runs[run].words.gap for run in latest}):
+        yield _Finding(text, _count_of(runs[run]))
+    for _, text in of_each_run({run: runs[run].words.others for run in latest}):
+        yield _Finding(text)
+    for _, text in of_each_run({run: [runs[run].words.peak] for run in latest}):
+        yield _Finding(text)
     for pair in pairs:
         yield from _of_pair(pair, runs, dims)
+
+
+def _is_untested(runs: list[Run]) -> bool:
+    return all(run.record.text.samples == 1 for run in runs)
 
 
 def _count_of(run: Run) -> tuple[str, str]:
