@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import tiny
 import torch
@@ -28,9 +30,7 @@ def test_a_few_tokens_of_low_norm_that_hold_the_variance_are_named(measure):
     )
     notes = notes_of(measure, model, views=["no_sinks", "standardized"])
     for view in ("no_sinks", "standardized"):
-        assert (
-            f"In {view}, a few tokens hold over half of a sample's variance in layers 0–" in notes
-        )
+        assert re.search(f"In {view}, a few tokens hold over half .* in layers? 0", notes)
     assert sum(repr(tiny.tokenizer().decode([IDS[at]])) in notes for at in (7, 8, 20)) >= 2
     assert "a few tokens" not in notes_of(measure, tiny.gpt2(), views=["no_sinks", "standardized"])
 

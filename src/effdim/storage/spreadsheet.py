@@ -11,6 +11,9 @@ from effdim.storage.atomic import atomic_file
 
 # A leading apostrophe is escaped too, which makes the escape reversible.
 _RISKY = re.compile(r"\s*[=+\-@]|['\t\r]")
+# Before 3.1, pandas' default parser loses a number's last digit. From then on, it warns of this.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
@@ -35,6 +38,7 @@ def read_csv(path: Path, text_columns: tuple[str, ...]) -> pd.DataFrame:
         dtype=dict.fromkeys(text_columns, str),
         keep_default_na=False,
         na_values=[""],
+        **_EXACT,
     )
     text = [name for name in text_columns if name in table]
     for name in table.columns.difference(text) if len(table) else ():

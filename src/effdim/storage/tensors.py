@@ -69,7 +69,7 @@ def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], identity: str) -
         try:
             save_file(contiguous, draft, {"identity": identity})
         except SafetensorError as error:
-            found = re.search(r"\(os error (\d+)\)", str(error))
+            found = re.search(r"(?:os error|Os \{ code:) (\d+)", str(error))
             if not found:
                 raise
             number = int(found[1])  # so that a full disk reads as it does for any other file
