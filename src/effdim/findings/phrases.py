@@ -117,7 +117,7 @@ def difference_sentences(rows: pd.DataFrame, sides: Sides) -> Iterator[str]:
 def _shown(rows: pd.DataFrame, sides: Sides) -> str:
     more = rows[rows["mean"] > 0]
     fewer = rows[rows["mean"] < 0]
-    parts = []
+    parts: list[str] = []
     for word, part in (("more", more), ("fewer", fewer)):
         if part.empty:
             continue
