@@ -102,3 +102,18 @@ def test_the_layers_that_a_refusal_proposes_fit(measure, sunk, monkeypatch):
         measure(model=sunk, pool=4)
     proposed = re.search(r"layers=\[(.*?)\]", str(refusal.value))[1].split(",")
     assert len(measure(model=sunk, pool=4, at_layers=proposed).layers) == len(proposed)
+
+
+def test_fewer_layers_are_solved_at_once_when_memory_is_short(measure, monkeypatch):
+    from effdim.geometry import stacks
+
+    workers = []
+    pool = stacks.ThreadPoolExecutor
+    monkeypatch.setattr(stacks, "ThreadPoolExecutor", lambda n: workers.append(n) or pool(n))
+    monkeypatch.setattr("torch.get_num_threads", lambda: 4)
+    whole = measure()
+    assert set(workers) == {4}
+    workers.clear()
+    monkeypatch.setattr("effdim.measuring.memory.host_memory", lambda: 150_000)
+    pd.testing.assert_frame_equal(measure().samples, whole.samples)
+    assert set(workers) == {2}

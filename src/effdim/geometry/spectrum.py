@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from effdim.geometry.arrays import Array, as_numpy, joined, library, reciprocal, row_norms
+from effdim.geometry.arrays import Array, as_numpy, library, reciprocal, row_norms
 from effdim.geometry.moments import Moments, Scatter, scatter_of
 from effdim.geometry.views import ROW_SCALINGS, View
 
@@ -16,14 +16,20 @@ def spectrum_of(parts: list[Moments], eps: float, standardize: bool = False) -> 
     waiting = [rows for part in parts for rows in part.waiting]
     if any(part.folded for part in parts) or count > waiting[0].shape[-1]:
         return scatter_spectrum(scatter_of(parts), eps, standardize)
-    rows = joined(waiting)
+    gram, mean = _centred_gram(waiting, eps, standardize)
+    return without_round_off(_eigenvalues(gram), mean, count, eps)
+
+
+def _centred_gram(parts: list[Array], eps: float, standardize: bool) -> tuple[Array, Array]:
+    """And the mean. It makes one copy of the rows, which is gone before the solver's own."""
+    rows = library(parts[0]).concatenate(parts, axis=-2)
     mean = rows.mean(-2)[..., None, :]
-    centred = rows - mean
+    rows -= mean
     if standardize:
-        scale = _unit_variance(row_norms(centred.mT)[..., None, :] ** 2, mean, count, eps)
-        centred = centred * scale
+        scale = _unit_variance(row_norms(rows.mT)[..., None, :] ** 2, mean, rows.shape[-2], eps)
+        rows *= scale
         mean = mean * scale
-    return without_round_off(_eigenvalues(centred @ centred.mT), mean, count, eps)
+    return rows @ rows.mT, mean
 
 
 def scatter_spectrum(scatter: Scatter, eps: float, standardize: bool = False) -> np.ndarray:

@@ -12,7 +12,8 @@ from effdim.measuring.quantity import Quantity, Size
 from effdim.messages.wording import counted, size_text
 from effdim.settings import Settings
 
-_ROOM = 0.8
+_USABLE_SHARE = 0.8
+_WORKING_MATRICES = 4  # a layer's temporaries
 _PROPOSED_LAYERS = {
     1: "[50%]",
     2: "[50%,100%]",
@@ -39,6 +40,12 @@ class Memory:
             total += quantity.memory(size, self.settings)
         return total
 
+    def layers_at_once(self, layers: int, width: int) -> int:
+        """How many layers' float64 work fits on the host, beside what is held."""
+        rows = max(count_rows(sample, self.settings) for sample in self.samples)
+        each = _WORKING_MATRICES * 8 * width * min(rows, width)
+        return max(1, (host_memory() - self.needed(layers, width)) // each)
+
     def check(self, layers: int, width: int, can_choose_layers: bool = True) -> None:
         """That it fits on the host."""
         needed = self.needed(layers, width)
@@ -50,7 +57,7 @@ class Memory:
         switches = sorted(each.switch for each in self.quantities if each.switch)
         remedy += "".join(f", or do without {key}" for key in switches) + "."
         # With some room left for the weights' own temporaries.
-        fitting = [n for n in _PROPOSED_LAYERS if self.needed(n, width) <= _ROOM * free]
+        fitting = [n for n in _PROPOSED_LAYERS if self.needed(n, width) <= _USABLE_SHARE * free]
         if fitting and can_choose_layers:
             remedy = f"'layers={_PROPOSED_LAYERS[max(fitting)]}' would fit. Else: {remedy}"
         raise EffdimError(

@@ -118,7 +118,8 @@ def _stacks(network: Network, site: Site, memory: Memory, longest: int) -> Stack
     layers = len(site.layers)
     if memory.needed(layers, site.width) >= bytes_for_moments(network.device):
         memory.check(layers, site.width)
-        return Stacks(layers, threads=torch.get_num_threads())
+        threads = min(torch.get_num_threads(), memory.layers_at_once(layers, site.width))
+        return Stacks(layers, threads=threads)
     size = layers_per_stack(network.device, longest, site.width)
     return Stacks(layers, size, on_device=True)
 
