@@ -105,11 +105,11 @@ def test_the_layers_that_a_refusal_proposes_fit(measure, sunk, monkeypatch):
 
 
 def test_fewer_layers_are_solved_at_once_when_memory_is_short(measure, monkeypatch):
-    from effdim.geometry import stacks
+    from effdim.geometry import arrays
 
     workers = []
-    pool = stacks.ThreadPoolExecutor
-    monkeypatch.setattr(stacks, "ThreadPoolExecutor", lambda n: workers.append(n) or pool(n))
+    pool = arrays.ThreadPoolExecutor
+    monkeypatch.setattr(arrays, "ThreadPoolExecutor", lambda n: workers.append(n) or pool(n))
     monkeypatch.setattr("torch.get_num_threads", lambda: 4)
     whole = measure()
     assert set(workers) == {4}

@@ -6,11 +6,10 @@ from oracle import assert_spectra_close, scaled, svd_spectrum
 from scipy.signal import lfilter
 from sklearn.metrics.pairwise import cosine_similarity
 
+from effdim.geometry.arrays import Stacks
 from effdim.geometry.moments import Moments
-from effdim.geometry.sinks import find_sinks
-from effdim.geometry.stacks import Stacks
 from effdim.geometry.twonn import twonn
-from effdim.geometry.views import VIEWS
+from effdim.geometry.views import VIEWS, find_sinks
 from effdim.measuring.quantities import cosine, halves, spectrum
 from effdim.measuring.quantity import Rows, Setup
 from effdim.settings import Settings

@@ -11,7 +11,7 @@ from pages import page_data
 
 import effdim
 from effdim.corpus.window import Window
-from effdim.geometry.stacks import Stacks
+from effdim.geometry.arrays import Stacks
 from effdim.geometry.views import VIEWS
 from effdim.measuring.quantities import shares
 from effdim.measuring.quantity import Rows, Setup

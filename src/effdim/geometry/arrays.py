@@ -1,13 +1,21 @@
-"""The few operations that NumPy and torch spell differently.
+"""Stacks of layers: how they are shared out, and what NumPy and torch spell differently.
 
 The geometry is written once, on stacks of shape (layers, rows, width). It runs in NumPy on the
 CPU, whose symmetric product and eigensolver are faster there, and in torch on a GPU.
 """
 
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
 
 Array: TypeAlias = Any
 
@@ -49,3 +57,36 @@ def like(model: Array, values: np.ndarray) -> Array:
     if isinstance(model, np.ndarray):
         return values.astype(model.dtype, copy=False)
     return library(model).as_tensor(values).to(model.device, model.dtype)
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """A GPU takes many layers at a time, and each core of a CPU takes its own."""
+
+    layers: int
+    size: int = 1  # layers that are worked on together
+    threads: int = 1
+    on_device: bool = False
+
+    def each(self, work: Callable[[slice], T]) -> list[T]:
+        stacks = [slice(at, at + self.size) for at in range(0, self.layers, self.size)]
+        if self.threads == 1:
+            return [work(stack) for stack in stacks]
+        # A pool for each call, since a forked process would inherit a kept one without threads.
+        with one_blas_thread(), ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(work, stacks))
+
+    def gather(self, work: Callable[[slice], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """`work`'s arrays, which have a line a layer, for all the layers."""
+        parts = self.each(work)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """The eigensolver scales badly across cores, and BLAS's idle threads slow the model down."""
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

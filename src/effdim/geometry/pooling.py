@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from effdim.geometry.arrays import Array, as_float64, joined, precision
+from effdim.geometry.arrays import Array, Stacks, as_float64, joined, precision
 from effdim.geometry.moments import Moments, Scatter, merged, scatter_of
 from effdim.geometry.spectrum import column_scales
-from effdim.geometry.stacks import Stacks
 from effdim.geometry.views import ROW_SCALINGS, VIEWS, View, selected
 
 

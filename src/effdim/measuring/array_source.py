@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from effdim.corpus.window import Sample, Window
-from effdim.geometry.sinks import SINK_RATIO, find_sinks
-from effdim.geometry.stacks import Stacks
+from effdim.geometry.arrays import Stacks
+from effdim.geometry.views import SINK_RATIO, find_sinks
+from effdim.measuring.collector import Feed
 from effdim.measuring.memory import Memory
 from effdim.measuring.quantity import Rows
-from effdim.measuring.source import Feed
 from effdim.runs.kept import NO_VALUE
 from effdim.runs.layers import LayerChoice
 

@@ -1,20 +1,51 @@
-"""The quantities of some windows: those that the cache has, and the rest as they accumulate."""
+"""A source of rows, and the quantities of some of its windows: cached, or as they accumulate."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from effdim.corpus.window import Window
+from effdim.geometry.arrays import Stacks
 from effdim.geometry.views import VIEWS
+from effdim.measuring.memory import Memory
 from effdim.measuring.quantity import Accumulator, Measurement, Quantity, Rows, Setup
-from effdim.measuring.source import Feed, Source
 from effdim.runs.layers import LayerChoice
 from effdim.settings import DeclaredSettings, Settings
 from effdim.storage.cache import Cache, Entry, key_of
 
 LABEL = "dataset.label"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A source that is open."""
+
+    rows_of: Callable[[list[Window]], Iterator[Rows]]  # in the order in which they are ready
+    layers: tuple[int, ...]
+    stacks: Stacks
+    samples_per_batch: int = 1
+
+
+class Source(Protocol):
+    """Where the main loop gets its rows: a model, or given arrays."""
+
+    @property
+    def choice(self) -> LayerChoice: ...
+
+    def key(self, windows: list[Window]) -> str:
+        """Equal exactly when the windows' states are, in all layers."""
+        ...
+
+    def opened(
+        self, samples: list[list[Window]], memory: Memory, needs_head: bool
+    ) -> AbstractContextManager[Feed]:
+        """It is opened only if the cache lacks something, and refuses what cannot fit."""
+        ...
 
 
 class Collector:

@@ -5,13 +5,11 @@ from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 
 from effdim.corpus.window import Sample
-from effdim.geometry.arrays import as_numpy
-from effdim.geometry.stacks import one_blas_thread
-from effdim.measuring.collector import Collector
+from effdim.geometry.arrays import as_numpy, one_blas_thread
+from effdim.measuring.collector import Collector, Feed, Source
 from effdim.measuring.log import RunLog
 from effdim.measuring.memory import Memory
 from effdim.measuring.quantity import Measurement, Quantity
-from effdim.measuring.source import Feed, Source
 from effdim.settings import Settings
 from effdim.storage.cache import Cache
 

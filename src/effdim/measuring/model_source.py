@@ -12,14 +12,13 @@ import torch
 
 from effdim.corpus.settings import BUNDLED
 from effdim.corpus.window import Sample, Window
-from effdim.geometry.sinks import find_sinks
-from effdim.geometry.stacks import Stacks
-from effdim.geometry.views import selected
+from effdim.geometry.arrays import Stacks
+from effdim.geometry.views import find_sinks, selected
+from effdim.measuring.collector import Feed
 from effdim.measuring.keys import tokens_key
 from effdim.measuring.memory import Memory
 from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
-from effdim.measuring.source import Feed
 from effdim.models.capture import States, capture, tokens_per_batch
 from effdim.models.device import bytes_for_moments, device_memory, layers_per_stack, resolve_device
 from effdim.models.head import Head

@@ -8,8 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from effdim.corpus.window import Window
-from effdim.geometry.arrays import Array
-from effdim.geometry.stacks import Stacks
+from effdim.geometry.arrays import Array, Stacks
 from effdim.geometry.views import View, selected
 from effdim.runs.contents import Arrays, Column, Outputs, Table
 from effdim.runs.data import RunData
