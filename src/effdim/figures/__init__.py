@@ -27,4 +27,4 @@ def basic_figure(name: str, run: "RunData") -> "Figure":
         "cumulative": spectra.cumulative_figure,
         "spectrum_map": spectra.spectrum_map_figure,
     }
-    return drawings[name](run)  # type: ignore[operator]
+    return drawings[name](run)
