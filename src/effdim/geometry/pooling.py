@@ -3,14 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from effdim.geometry.arrays import Array, Stacks, as_float64, joined, precision
 from effdim.geometry.moments import Moments, Scatter, merged, scatter_of
 from effdim.geometry.spectrum import column_scales
-from effdim.geometry.views import ROW_SCALINGS, VIEWS, View, selected
+from effdim.geometry.views import ROW_SCALINGS, VIEWS, View
+
+
+class WindowRows(Protocol):
+    @property
+    def states(self) -> Array: ...
+
+    @property
+    def sinks(self) -> np.ndarray: ...
+
+    def where(self, mask: np.ndarray, reduction: str) -> Array: ...
 
 
 class Part(NamedTuple):
@@ -46,13 +56,14 @@ class Pool:
         self._gathered_rows = dict.fromkeys(self.counts, 0)
         self._moments: dict[tuple[int, Part], Moments] = defaultdict(Moments)
 
-    def update(self, states: Array, sinks: np.ndarray) -> None:
-        self.eps = precision(states)
-        self.width = states.shape[-1]
+    def update(self, window: WindowRows) -> None:
+        self.eps = precision(window.states)
+        self.width = window.states.shape[-1]
+        sinks = window.sinks
         self.windows_left -= 1
         masks = {"ordinary": ~sinks, "sinks": sinks, "all": np.ones_like(sinks)}
         for part in self.counts:
-            rows = selected(states, masks[part.tokens], self.reduction)
+            rows = window.where(masks[part.tokens], self.reduction)
             if rows.shape[-2]:
                 self._gathered[part].append(rows)
             self._gathered_rows[part] += rows.shape[-2]
@@ -107,8 +118,8 @@ class SplitPool:
     def eps(self) -> float:
         return self.pools[1].eps
 
-    def update(self, window: int, states: Array, sinks: np.ndarray) -> None:
-        self.pools[0 if window < self.middle else 1].update(states, sinks)
+    def update(self, number: int, window: WindowRows) -> None:
+        self.pools[0 if number < self.middle else 1].update(window)
 
     def take(self, stack: slice) -> Iterator[tuple[View, list[Scatter], Array]]:
         """By view: the scatter of each pool that has rows, and the scales that they share."""

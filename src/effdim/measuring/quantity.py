@@ -34,10 +34,19 @@ class Rows:
     peak_ratios: np.ndarray  # each token's norm over the window's median, where that peaks
     peak_layers: np.ndarray
     losses: np.ndarray | None = None  # with `needs_head`: of each token, NaN for a window's first
+    _reduced: dict[tuple[bytes, str], Array] = field(default_factory=dict)  # quantities share them
 
     def in_view(self, view: View, reduction: str = "all") -> Array:
         """The states, masked and reduced, but not scaled."""
-        return selected(self.states, view.keeps(self.sinks), reduction)
+        return self.where(view.keeps(self.sinks), reduction)
+
+    def where(self, mask: np.ndarray, reduction: str) -> Array:
+        if reduction == "all":
+            return selected(self.states, mask)
+        key = (mask.tobytes(), reduction)
+        if key not in self._reduced:
+            self._reduced[key] = selected(self.states, mask, reduction)
+        return self._reduced[key]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Components:
         self.split = SplitPool(setup.views, setup.reduction, setup.stacks, len(setup.windows))
 
     def update(self, rows: Rows) -> None:
-        self.split.update(rows.window, rows.states, rows.sinks)
+        self.split.update(rows.window, rows)
 
     def finish(self) -> dict[str, Entry]:
         return by_view(self.stacks.gather(self._solve))

@@ -51,7 +51,7 @@ class Halves:
         self.split = SplitPool(setup.views, setup.reduction, setup.stacks, len(setup.windows))
 
     def update(self, rows: Rows) -> None:
-        self.split.update(rows.window, rows.states, rows.sinks)
+        self.split.update(rows.window, rows)
 
     def finish(self) -> dict[str, Entry]:
         if min(pool.rows(view) for pool in self.split.pools for view in self.split.views) < 2:

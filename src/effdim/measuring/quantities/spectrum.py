@@ -67,7 +67,7 @@ class Spectrum:
         self.pool = Pool(pooled, setup.reduction, setup.stacks, len(setup.windows))
 
     def update(self, rows: Rows) -> None:
-        self.pool.update(rows.states, rows.sinks)
+        self.pool.update(rows)
 
     def finish(self) -> dict[str, Entry]:
         sizes = {}
