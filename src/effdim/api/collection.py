@@ -14,21 +14,11 @@ from effdim.errors import EffdimError, EffdimWarning
 from effdim.messages.credentials import redact
 from effdim.messages.wording import as_text
 from effdim.report.runs import readable_runs
+from effdim.runs.earlier_formats import FORMAT_2_SETTINGS
 from effdim.runs.labels import flat_settings_of, varying_settings
 from effdim.runs.ledger import Job, find_jobs
 from effdim.runs.record import Record
 from effdim.settings import TrackingSettings
-
-# These come before the table's own columns, and all other settings after, so that no column moves.
-_LEADING = """
-    model dataset control threshold ablation model.id model.revision model.dtype model.bos
-    model.tf32 model.tokenizer model.step dataset.source dataset.start_at dataset.newlines
-    dataset.encoding dataset.field dataset.pack dataset.min_tokens control.block_size views site
-    sample.count sample.length sample.offset sample.pool sample.stride sample.rows sample.draw
-    sample.tokens seed metrics.twonn metrics.halves metrics.extra ablation.layers
-    ablation.fit_windows ablation.eval_windows ablation.tolerance figures.layer keep.states
-    keep.components
-"""
 
 
 def collect(
@@ -101,7 +91,7 @@ def _joined(runs: pd.DataFrame, tables: list[pd.DataFrame]) -> pd.DataFrame:
     rows = rows.rename(columns={name: f"table.{name}" for name in taken})
     runs.insert(0, "run", runs.index + 1)
     runs = runs.loc[runs.index.repeat(list(map(len, tables)))].reset_index(drop=True)
-    leading = ["run", *_LEADING.split()]
+    leading = ["run", *FORMAT_2_SETTINGS.split()]  # the later ones follow the table's columns
     return pd.concat([runs[leading], rows, runs.drop(columns=leading)], axis="columns")
 
 
