@@ -186,4 +186,5 @@ def _means_differ(a: np.ndarray, b: np.ndarray, share: float) -> bool:
 
 def _ranges(covariates: Covariates) -> str:
     style = ".0f" if max(abs(each).max() for each in covariates) >= 100 else ".3g"
-    return " and ".join(f"{each.min():{style}}–{each.max():{style}}" for each in covariates)
+    ends = [dict.fromkeys([f"{x.min():{style}}", f"{x.max():{style}}"]) for x in covariates]
+    return " and ".join("–".join(each) for each in ends)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from effdim.messages.wording import layer_list
+from effdim.findings.phrases import layer_words
 from effdim.runs.data import RunData
 from effdim.runs.selection import lead_view, series
 
@@ -23,8 +23,9 @@ def collapse_in(now: RunData, first: RunData) -> str | None:
         return None
     worst = fallen[(after[fallen] / before[fallen]).argmin()]
     numbers = np.array(now.layers.numbers)
+    where = layer_words(now.layers, numbers[fallen])
     return (
-        f"At step {now.settings.model.step}, effdim has collapsed in {layer_list(numbers[fallen])} "
-        f"({view}): layer {numbers[worst]} fell to {after[worst]:.0f}, from {before[worst]:.0f} "
-        f"at step {first.settings.model.step}."
+        f"At step {now.settings.model.step}, effdim has collapsed in {where} ({view}): "
+        f"{layer_words(now.layers, [numbers[worst]])} fell to {after[worst]:.0f}, from "
+        f"{before[worst]:.0f} at step {first.settings.model.step}."
     )
