@@ -1,6 +1,7 @@
 """The shares of the variance between tokens, positions, windows and labels, by depth."""
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
@@ -26,7 +27,7 @@ STYLES = {
 def shares_figure(run: RunData, profiles: dict[str, dict[str, pd.DataFrame]]) -> Figure:
     """`profiles` are by view, and then by factor."""
     figure, by_view = view_panels(run.settings.views, heading(run.record), below=1.5 * LEGEND_LINE)
-    lines = {}
+    lines: dict[str, Artist] = {}
     lowest = 0.0
     for view, axes in by_view.items():
         axes.axhline(0, **GUIDE)
