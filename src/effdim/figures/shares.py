@@ -41,5 +41,7 @@ def shares_figure(run: RunData, profiles: dict[str, dict[str, pd.DataFrame]]) ->
         layer_ticks(axes.xaxis, run.layers)
     axes.set_ylim(lowest - 0.05, 1.05)  # an interval over a few samples can be far wider
     if lines:
-        figure.legend(lines.values(), lines, frameon=False, loc="lower center", ncols=len(lines))
+        figure.legend(
+            list(lines.values()), list(lines), frameon=False, loc="lower center", ncols=len(lines)
+        )
     return figure
