@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 import tiny
 from hydra import compose, initialize_config_dir
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 import effdim
@@ -31,8 +33,6 @@ def composed(*overrides):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_config_composes_and_is_named_as_its_file(option):
-    from effdim.sweep.expansion import BasicSweeper, OverridesParser
-
     config, settings = composed(option)
     settings.check()
     group, name = option.split("=")
