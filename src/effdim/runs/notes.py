@@ -27,8 +27,8 @@ def ceiling_warnings(samples: pd.DataFrame) -> Iterator[Note]:
         return
     worst = near.loc[near["effdim_fraction"].idxmax()]
     remedy = (
-        "The number of rows limits it, not the model: measure more text in each sample, with a "
-        "larger sample.pool or sample.length, or a larger source."
+        "The number of rows limits it, not the model: raise sample.pool or sample.length, or "
+        "use a larger source."
         if worst["ceiling"] == worst["rows"] - 1
         else "The model's width limits it, so differences between layers are compressed."
     )
