@@ -60,11 +60,15 @@ def test_its_commands_give_the_same_tables_and_compare_with_the_old(command, ver
     comparison = effdim.compare("sweep/0", "outputs/sweep/0")
     assert comparison.paired
     assert not comparison.difference.query("metric == 'effdim'")["mean"].any()
-    with pytest.warns(UserWarning, match="too few samples"):
-        kept = effdim.compare("run", "outputs/run")
+    with pytest.warns(UserWarning) as said:
+        mixed = effdim.compare("run", "outputs/run")
+        old = effdim.compare("outputs/run", "outputs/run")
+    assert "too few samples" in str(said[0].message)
     if version > 1:
-        np.testing.assert_allclose(kept.similarity.query("layer_a == layer_b")["cka"], 1, 1e-5)
-        np.testing.assert_allclose(kept.overlap["overlap"], 1, 1e-5)
+        np.testing.assert_allclose(mixed.overlap["overlap"], 1, 1e-5)
+        np.testing.assert_allclose(old.similarity.query("layer_a == layer_b")["cka"], 1, 1e-5)
+        # Its 16 rows came from 4 positions, and today's come from more.
+        assert any("with one release" in text for text in mixed.warnings)
     code, output = command("sweep", "outputs/sweep", module="effdim.report.__main__")
     assert code == 0 and "Compared 4 runs" in output
 

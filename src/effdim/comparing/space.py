@@ -114,7 +114,7 @@ def _cka(a: RunData, b: RunData, view: str, remarks: list[Note]) -> np.ndarray:
     if len(in_a) < min(len(places_a), len(places_b)) / 2:
         text = (
             f"The runs share only {len(in_a)} kept rows in {view}. Give both the same seed, "
-            "keep.states and sample settings."
+            "keep.states and sample settings, and measure both with one release."
         )
         remarks.append(warning("cka", text, view))
     if not len(in_a):
