@@ -47,6 +47,7 @@ def assert_same_layers(some, whole, layers):
             np.testing.assert_allclose(ours.vectors, whole.components(layer, view).vectors, 1e-5)
 
 
+@pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_each_layer_has_the_whole_runs_values_in_every_view(measure, sunk, settings, tmp_path):
     whole = measure(model=sunk, views=list(VIEWS), **settings)
