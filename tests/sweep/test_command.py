@@ -31,9 +31,15 @@ def composed(*overrides):
     return config, settings_of(OmegaConf.masked_copy(config, [k for k in config if k != "hydra"]))
 
 
+COLUMNS_NEEDED = {
+    "task=classify": ["dataset.label=topic"],
+    "task=similarity": ["dataset.label=score", "task.pair=[a,b]"],
+}
+
+
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_config_composes_and_is_named_as_its_file(option):
-    config, settings = composed(option)
+    config, settings = composed(option, *COLUMNS_NEEDED.get(option, []))
     settings.check()
     group, name = option.split("=")
     if group in ("dataset", "control"):
