@@ -147,3 +147,11 @@ def test_the_size_is_said_first_and_a_full_disk_is_refused(
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100_000))
     code, output = command(f"model.id={model_folder}", "keep.states=100", "tracking.enabled=false")
     assert code == 1 and "Keeping 0.064 MB" in output and "needs 0.128 MB" in output
+
+
+def test_the_size_that_is_said_is_at_a_modules_own_width(command, model_folder, tmp_path):
+    kept = ("site=module:mlp.act", "keep.states=100", "views=[raw]", "tracking.enabled=false")
+    code, output = command(f"model.id={model_folder}", *kept, "hydra.run.dir=run")
+    stored = sum(effdim.load(tmp_path / "run").states(layer).nbytes for layer in (1, 2, 3))
+    assert code == 0
+    assert f"Keeping {stored / 1e6:.3g} MB" in output

@@ -118,3 +118,9 @@ def test_fewer_layers_are_solved_at_once_when_memory_is_short(measure, monkeypat
     monkeypatch.setattr("effdim.measuring.memory.host_memory", lambda: 150_000)
     pd.testing.assert_frame_equal(measure().samples, whole.samples)
     assert set(workers) == {2}
+
+
+def test_a_narrow_module_is_not_refused_for_the_models_width(measure, tmp_path, monkeypatch):
+    model = tiny.save(tmp_path, tiny.gpt2(n_inner=4))
+    monkeypatch.setattr("effdim.measuring.memory.host_memory", lambda: 5_000)
+    assert measure(model=model, pool=4, site="module:mlp.act").record.model.width == 4

@@ -52,7 +52,8 @@ class ModelSource:
         settings = self.plan.settings
         expected = self.plan.size([])
         gpu_memory = device_memory(resolve_device(settings.device))
-        if memory.needed(expected.layers, expected.width) > gpu_memory:
+        is_width_known = not settings.site.startswith("module:")
+        if is_width_known and memory.needed(expected.layers, expected.width) > gpu_memory:
             memory.check(expected.layers, expected.width)  # before the weights are waited for
 
         network = self.load()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,12 @@ class Plan:
         layers = len(self.layers.places(count))
         return Size(layers, count_rows(windows, self.settings), self.checkpoint.width or 0)
 
-    @property
+    @cached_property
     def kept_bytes(self) -> int:
+        if not (self.settings.keep.states or self.settings.keep.components):
+            return 0  # without waiting for a module's width
         size = self.size(self.conditions[0].windows)
+        size = replace(size, width=_site_width(self.settings, self.checkpoint))
         return sum(each.disk(size, self.settings) for each in quantities_of(self.settings).values())
 
     def check_disk(self, folders: list[Path]) -> None:
