@@ -1,5 +1,6 @@
 """How a command ends: a user's mistake or a signal becomes a line and an exit code."""
 
+import atexit
 import errno
 import gc
 import warnings
@@ -42,6 +43,7 @@ def exit_code_of(
 ) -> int:
     unwind_on_sigterm()
     gc.set_threshold(GC_THRESHOLD)
+    atexit.register(gc.freeze)  # or Python's last search for cycles holds the prompt for a second
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, warnings.showwarning)
