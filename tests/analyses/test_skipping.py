@@ -341,7 +341,8 @@ def test_real_gpt2_equals_deletion_and_exports(texts, tmp_path):
     assert torch.equal(held_out, windows[1:])
     intact = log_probs(model, held_out)
     alone = [kl(model, [block], held_out, intact).mean() for block in range(1, 13)]
-    assert result.blocks["kl"].tolist() == pytest.approx(alone, abs=1e-4)
+    # A float32 softmax over this vocabulary sums to 1 within 2e-5, and block 1 costs 6 nats.
+    assert result.blocks["kl"].tolist() == pytest.approx(alone, rel=5e-5, abs=1e-4)
     assert result.pruning["layer"].tolist() == greedy(model, 2, windows[:1])
     check_export(result.export(tmp_path, drop=2), model, result, 2, held_out)
 
