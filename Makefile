@@ -20,8 +20,9 @@ run: setup
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal
 
+# More workers than cores, since these tests often wait for a server or a timeout.
 test-slow: setup
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 test-oldest: $(OLDEST)/installed
 	PYTHONDONTWRITEBYTECODE= $(OLDEST)/bin/pytest -n 2 --dist worksteal

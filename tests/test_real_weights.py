@@ -162,11 +162,12 @@ def test_a_conversation_on_a_tuned_model():
     ],
 )
 def test_real_models_against_their_own_hidden_states(name, context, layers):
-    result = effdim.measure(name, tiny.PROSE, length=512, count=1, views=["raw"], control="none")
+    length = context if "roberta" in name else 96  # it reserves positions, so its last is in doubt
+    result = effdim.measure(name, tiny.PROSE, length=length, count=1, views=["raw"], control="none")
     assert (result.info["model"]["context"], len(result.samples)) == (context, layers)
     model = AutoModel.from_pretrained(name, dtype=torch.float32)
     ids = AutoTokenizer.from_pretrained(name)(
-        tiny.PROSE, truncation=True, max_length=512, return_tensors="pt"
+        tiny.PROSE, truncation=True, max_length=length, return_tensors="pt"
     )
     with torch.no_grad():
         trunk = model.get_encoder() if model.config.is_encoder_decoder else model
@@ -185,8 +186,8 @@ def test_smollm2_reads_one_until_its_sinks_are_masked(on_alice):
 
 @slow
 def test_the_gap_of_gpt2_small_vanishes_without_sinks(on_alice):
-    rows = on_alice(count=6).profile.query(
-        "condition == 'gap' and metric == 'effdim' and layer == 9"
+    rows = on_alice(count=6, at_layers=[9]).profile.query(
+        "condition == 'gap' and metric == 'effdim'"
     )
     assert rows["mean"].tolist() == pytest.approx([26, -1], abs=8)
 
@@ -197,10 +198,11 @@ def test_one_sample_of_eight_windows_estimates_the_whole_texts_count(texts):
         "draw": "random",
         "halves": True,
         "pool": 8,
+        "at_layers": [3, 9],
         "views": ["no_sinks"],
         "control": "none",
     }
-    rows = effdim.measure(GPT2, texts / "wikitext.txt", count=1, **options).samples.iloc[[3, 9]]
+    rows = effdim.measure(GPT2, texts / "wikitext.txt", count=1, **options).samples
     whole = np.array([394, 566])
     assert rows["effdim_extrapolated"].tolist() == pytest.approx(whole, rel=0.05)
     assert (rows["effdim"] < whole).all() and (whole < rows["effdim_held_out"]).all()

@@ -39,8 +39,9 @@ def postgres():
 
 
 def test_a_shared_server_on_postgres_with_proxied_artifacts(
-    tmp_path, postgres, model_folder, logged, command, no_figures
+    tmp_path, postgres, model_folder, logged, command, no_figures, monkeypatch
 ):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")  # the server shares its cores
     (server := tmp_path / "server").mkdir()
     (work := tmp_path / "work").mkdir()
     options = ("--backend-store-uri", postgres, "--artifacts-destination", str(server / "files"))
