@@ -35,6 +35,15 @@ def test_a_planted_difference_is_said_with_the_stored_numbers():
     assert float(str(found).splitlines()[-1].split()[1]) == pytest.approx(row["mean"].item(), 0.01)
 
 
+@pytest.mark.parametrize(
+    ("most", "least", "first", "then"), [(10, 30, "fewer", "more"), (30, 10, "more", "fewer")]
+)
+def test_the_direction_that_most_layers_take_comes_first(most, least, first, then):
+    found = effdim.compare(*runs({"a": least, "b": most, "c": most}, dict.fromkeys("abc", 20)))
+    assert f"tuned uses {first} dimensions than base in layers 'b', 'c'" in found.summary()
+    assert f"; and {then} in layer 'a'" in found.summary()
+
+
 def test_no_difference_is_not_shown():
     text = effdim.compare(*runs({"a": 20}, {"a": 20})).summary()
     assert "is not shown in any layer" in text

@@ -115,10 +115,9 @@ def difference_sentences(rows: pd.DataFrame, sides: Sides) -> Iterator[str]:
 
 
 def _shown(rows: pd.DataFrame, sides: Sides) -> str:
-    more = rows[rows["mean"] > 0]
-    fewer = rows[rows["mean"] < 0]
+    directions = {"more": rows[rows["mean"] > 0], "fewer": rows[rows["mean"] < 0]}
     parts: list[str] = []
-    for word, part in (("more", more), ("fewer", fewer)):
+    for word, part in sorted(directions.items(), key=lambda each: -len(each[1])):
         if part.empty:
             continue
         top = largest(part)
