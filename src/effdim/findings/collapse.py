@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from effdim.findings.phrases import layer_words
 from effdim.runs.data import RunData
+from effdim.runs.layers import layer_words
 from effdim.runs.selection import lead_view, series
 
 COLLAPSED = 0.5  # of the first count

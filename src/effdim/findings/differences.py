@@ -11,14 +11,13 @@ from effdim.findings.phrases import (
     Sides,
     counting,
     difference_sentences,
-    layer_words,
     lead_count,
     number,
     p_value,
 )
 from effdim.findings.summary import undermining
 from effdim.messages.wording import counted
-from effdim.runs.layers import Layers
+from effdim.runs.layers import Layers, layer_words
 from effdim.runs.record import Record
 from effdim.runs.selection import lead_view
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from effdim.findings.displays import displays_of
-from effdim.findings.phrases import layer_words
 from effdim.geometry.statistics import MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
 from effdim.geometry.views import SINK_RATIO
 from effdim.messages.wording import as_text, counted
 from effdim.models.settings import quantization_name
 from effdim.runs.data import RunData
+from effdim.runs.layers import layer_words
 
 _VIEWS = {
     "raw": "all rows, unscaled",

@@ -1,17 +1,15 @@
-"""The words that every summary shares: an estimate, a set of layers, a tested difference."""
+"""The words that every summary shares: an estimate, a count, a tested difference."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
 from effdim.geometry.statistics import LEVEL
 from effdim.geometry.views import VIEWS
-from effdim.messages.wording import layer_list
-from effdim.runs.layers import Layers, model_layers
+from effdim.runs.layers import Layers, layer_words
 
 CORPUS_COUNT = "effdim_extrapolated"
-MOST_NAMES = 6
 _SCALINGS = {"standardized": "with standardized columns", "unit_rows": "with unit rows"}
 
 
@@ -66,21 +64,6 @@ def estimate(row: pd.Series, signed: bool = False) -> str:
     if pd.isna(row["low"]):
         return mean
     return f"{mean} (95% interval {number(row['low'], signed)} to {number(row['high'], signed)})"
-
-
-def layer_words(layers: Layers, numbers: Iterable[int]) -> str:
-    """As in "layers 3–12 and the final norm". Layers that the user named keep their names."""
-    chosen = sorted(map(int, numbers))
-    if layers != model_layers(layers.blocks, layers.numbers):
-        names = [repr(layers.names[layers.numbers.index(each)]) for each in chosen]
-        if len(names) > MOST_NAMES:
-            return f"{len(names)} layers, from {names[0]} to {names[-1]}"
-        return f"layer{'s' if len(names) > 1 else ''} {', '.join(names)}"
-    blocks = [each for each in chosen if each <= layers.blocks]
-    parts = [layer_list(blocks)] if blocks else []
-    if len(blocks) < len(chosen):
-        parts.append("the final norm")
-    return " and ".join(parts)
 
 
 def largest(rows: pd.DataFrame) -> pd.Series:

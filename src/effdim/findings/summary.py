@@ -12,7 +12,6 @@ from effdim.findings.phrases import (
     counting,
     difference_sentences,
     estimate,
-    layer_words,
     lead_count,
     number,
     p_value,
@@ -21,6 +20,7 @@ from effdim.geometry.views import VIEWS, View
 from effdim.runs.contents import Note
 from effdim.runs.data import RunData
 from effdim.runs.labels import condition_names, heading
+from effdim.runs.layers import layer_words
 from effdim.runs.notes import NEAR_CEILING
 from effdim.runs.selection import lead_view, series
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from effdim.errors import EffdimError
+from effdim.messages.wording import layer_list
 
 FINAL_NORM_DEPTH = 1.08  # where plots put it, just beyond the last block
+MOST_NAMES = 6
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,18 @@ def model_layers(blocks: int, numbers: Iterable[int]) -> Layers:
     numbers = tuple(numbers)
     ends = {0: "embedding", blocks + 1: "final norm"}
     return Layers(numbers, tuple(ends.get(each, f"block {each}") for each in numbers), blocks)
+
+
+def layer_words(layers: Layers, numbers: Iterable[int]) -> str:
+    """As in "layers 3–12 and the final norm". Layers that the user named keep their names."""
+    chosen = sorted(map(int, numbers))
+    if layers != model_layers(layers.blocks, layers.numbers):
+        names = [repr(layers.names[layers.numbers.index(each)]) for each in chosen]
+        if len(names) > MOST_NAMES:
+            return f"{len(names)} layers, from {names[0]} to {names[-1]}"
+        return f"layer{'s' if len(names) > 1 else ''} {', '.join(names)}"
+    blocks = [each for each in chosen if each <= layers.blocks]
+    parts = [layer_list(blocks)] if blocks else []
+    if len(blocks) < len(chosen):
+        parts.append("the final norm")
+    return " and ".join(parts)
