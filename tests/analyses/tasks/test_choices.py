@@ -64,6 +64,11 @@ def test_the_choices_follow_their_definitions():
     assert choose(validation | {DEFAULT: 0.9}, DEFAULT, 0)[1:3] == [DEFAULT, best]
 
 
+def test_a_tie_in_the_best_layer_leaves_the_shallowest_at_the_best():
+    narrow = DEFAULT._replace(basis="pca", k=32)
+    assert choose({narrow: 0.9, DEFAULT: 0.9}, DEFAULT, 0.01) == [DEFAULT, DEFAULT, narrow, DEFAULT]
+
+
 def test_a_gain_is_paired():
     rng = np.random.default_rng(0)
     before = rng.random(50)

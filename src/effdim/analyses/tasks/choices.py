@@ -46,7 +46,9 @@ def choose(
     # A tie is no reason to leave the default. Other ties go to what costs less.
     best = min(good(0), key=lambda each: (each != default, each.k, each.layer))
     narrowest = min(good(margin), key=lambda each: (each.k, -known[each], each.layer))
-    shallowest = min(good(margin), key=lambda each: (each.layer, -known[each], each.k))
+    shallowest = min(
+        good(margin), key=lambda each: (each.layer, -known[each], each != best, each.k)
+    )
     return [default, best, narrowest, shallowest]
 
 
