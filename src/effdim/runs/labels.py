@@ -174,6 +174,11 @@ def subject_words(record: Record) -> str:
     only = record.settings.flat().get("dataset.only")
     if only is not None:
         text += f" (only {as_text(only)})"
+    task = record.settings.task.kind
+    if task != "none":
+        text += f", task {task}"
+        if record.settings.dataset.label:
+            text += f" ({record.settings.dataset.label})"
     return f"{model} on {text}"
 
 
@@ -192,7 +197,7 @@ def _model_words(record: Record) -> str:
     if settings.model.step is not None and str(settings.model.step) not in words:
         words += f" at step {settings.model.step}"
     words += _quantization(record)
-    if settings.site != "residual":
+    if settings.site != ("residual" if settings.task.kind == "none" else "normed"):
         words += f" ({settings.site})"
     if settings.name is None or settings.name == settings.model.id:
         return words

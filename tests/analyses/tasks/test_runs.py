@@ -181,6 +181,7 @@ def test_with_random_labels_the_best_is_no_better_than_chance(model_folder):
     best = result.choices.set_index("choice").loc["best"]
     assert best["low"] < 0.5 < best["high"]
     assert "on 60 test records" in result.summary()
+    assert result.summary().startswith("tiny on text, task classify (label): ")
     assert "intervals need" not in str(result.info["notes"])
 
 
@@ -209,6 +210,7 @@ def test_other_widths_and_bases_need_no_weights(
     warm.save(tmp_path / "run")
     loaded = effdim.load(tmp_path / "run")
     pd.testing.assert_frame_equal(loaded.scores, baseline.scores)
+    assert f"task classify ({classes['label']}): " in loaded.summary()
     assert loaded.summary() == baseline.summary() and loaded.methods() == baseline.methods()
 
 
