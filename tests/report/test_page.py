@@ -165,6 +165,20 @@ def test_every_point_of_the_ablation_is_drawn(opened, study):
             assert 0 < point.bounding_box()["y"] - frame["y"] < frame["height"]
 
 
+def test_a_logarithmic_axis_spells_its_numbers_out(opened, measure, tmp_path, no_figures):
+    result = measure(ablation="skip", drop=2)
+    build_report([summarised(result)], [], tmp_path)
+    with opened(tmp_path) as page:
+        for title, axis in [("Each block skipped", "y"), ("Blocks dropped in turn", "x")]:
+            ends = drawn(page, title, f"plot._fullLayout.{axis}axis.range")
+            labels = figure(page, title).locator(f".{axis}tick").all_text_contents()
+            ticks = [float(label.replace("−", "-")) for label in labels]
+            if axis == "y":
+                assert len(ticks) > 1 and all(ends[0] <= x <= ends[1] for x in np.log10(ticks))
+            else:
+                assert ticks == [1, 2]
+
+
 def test_the_same_space_has_one_curve_a_plot_and_names_the_final_norm(opened, study):
     compared = effdim.compare(study.results[1], study.results[0])
     diagonal = compared.similarity.query("view == 'no_sinks' and layer_a == layer_b")

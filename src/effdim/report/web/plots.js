@@ -105,14 +105,16 @@ function plot(row, traces, { title, reading = "", settings = [], x, y, xaxis = {
   const box = add(figure, "div", { className: "plot" });
   const caption = add(figure, "figcaption", { textContent: reading });
   const isTouch = matchMedia("(any-pointer: coarse)").matches;
+  // Left alone, a logarithmic axis would label 0.05 with a bare 5.
+  const labelled = (axis) => ({ ...(axis.type === "log" && { tickformat: "~g", nticks: 4 }), ...structuredClone(axis) });
   const layout = () => ({
     margin: { l: 55, r: 15, t: 20, b: 45 },
     legend: { font: { size: 11 }, orientation: "h", yref: "container", y: 0, yanchor: "bottom", tracegroupgap: 0 },
     hovermode: "closest",
     dragmode: isTouch ? false : "zoom", // or a swipe would zoom the plot, and not scroll the page
     showlegend: traces.some((trace) => trace.showlegend),
-    xaxis: { title: { text: plain(x), standoff: 6 }, zeroline: false, automargin: true, ...structuredClone(xaxis) },
-    yaxis: { title: { text: plain(y) }, automargin: true, ...structuredClone(yaxis) },
+    xaxis: { title: { text: plain(x), standoff: 6 }, zeroline: false, automargin: true, ...labelled(xaxis) },
+    yaxis: { title: { text: plain(y) }, automargin: true, ...labelled(yaxis) },
   });
   const config = { responsive: true, displaylogo: false, showSendToCloud: false, modeBarButtonsToRemove: ["toImage"] };
   pending.set(box, () => Plotly.newPlot(box, traces, layout(), config));

@@ -51,13 +51,14 @@ function plotDeclared(row, chosen, alike) {
     traces.push({ name: "0 or less", x: ends, y: [floor, floor], mode: "lines", line: { color: "#777", dash: "dash", width: 1 }, showlegend: true });
   }
   const powers = xs.filter((value) => Number.isInteger(Math.log2(value)));
+  const areFewCounts = xs.every(Number.isInteger) && Math.max(...xs) - Math.min(...xs) < 8;
   plot(row, traces, {
     title,
     settings: [...(view ? [`view ${view}`] : []), `threshold ${row.thresholds}`],
     x,
     y,
-    xaxis: log_x ? { type: "log", ...(powers.length > 1 && { tickvals: powers }) } : {},
-    yaxis: isLog ? { type: "log", exponentformat: "power" } : { rangemode: from_zero ? "tozero" : "normal" },
+    xaxis: log_x ? { type: "log", ...(powers.length > 1 && { tickvals: powers }) } : { ...(areFewCounts && { dtick: 1 }) },
+    yaxis: isLog ? { type: "log" } : { rangemode: from_zero ? "tozero" : "normal" },
     ...(x === data.depth && byDepth(xs)),
   });
 }
@@ -149,7 +150,7 @@ function drawSpectra() {
     shown.textContent = slider.value > (100 + lastDepth) / 2 ? ` ${FINAL_NORM}` : ` ${Math.min(slider.value, 100)}%`;
     const row = plotRow({}, chosen(), { parent });
     const shared = { reading: "Means over samples.", settings: [`view ${choice.view}`] };
-    const logs = { xaxis: { type: "log" }, yaxis: { type: "log", exponentformat: "power" } };
+    const logs = { xaxis: { type: "log" }, yaxis: { type: "log" } };
     const shares = chosen().map((run) => trace(run, 0));
     const sums = chosen().map((run) => trace(run, 1));
     plot(row, shares, { ...shared, ...logs, title: "Each component's share of the variance", x: "Component", y: "Variance (%)" });
