@@ -118,6 +118,7 @@ def test_few_samples_and_a_near_ceiling_are_pointed_out(measure):
 
 
 def test_views_that_disagree_are_pointed_out_but_not_about_a_gap_of_zero():
+    from effdim.runs.layers import model_layers
     from effdim.runs.notes import profile_notes
 
     gaps = {  # mean, half of the interval, p
@@ -130,7 +131,7 @@ def test_views_that_disagree_are_pointed_out_but_not_about_a_gap_of_zero():
         for layer, (mean, half, p) in enumerate(gaps[view])
     ]
     columns = ["condition", "metric", "view", "layer", "mean", "low", "high", "p_adjusted"]
-    notes = profile_notes(pd.DataFrame(rows, columns=columns), 8)
+    notes = profile_notes(pd.DataFrame(rows, columns=columns), model_layers(12, range(14)), 8)
     opposed, fades = (note.text for note in notes)
     assert "sign of the gap in layer 0." in opposed and "not in no_sinks in layers 1, 4." in fades
 

@@ -4,6 +4,8 @@ import numpy as np
 import tiny
 import torch
 
+import effdim
+
 IDS = tiny.tokenizer()(tiny.PROSE[:900])["input_ids"][:64]
 
 
@@ -54,3 +56,13 @@ def test_a_row_for_each_window_gets_no_note_about_sink_tokens(measure):
     assert "Sink tokens hold over half" in notes_of(measure, model, pool=8)
     for rows in ("mean", "last"):
         assert "over half" not in notes_of(measure, model, pool=8, rows=rows)
+
+
+def test_notes_call_layers_what_the_tables_do(measure):
+    short = measure(length=8, count=1, control="none", views=["raw"], threshold=0.999)
+    assert "near its ceiling in layers 0–3 and the final norm (" in " ".join(short.record.warnings)
+    states = {name: np.random.default_rng(0).standard_normal((200, 8)) for name in ("in", "out")}
+    states["out"][0] *= 1e3
+    record = effdim.from_states(states).record
+    assert "near its ceiling in layer 'in' (" in " ".join(record.warnings)
+    assert "variance in layer 'out' (" in " ".join(record.notes)

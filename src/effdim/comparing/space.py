@@ -20,11 +20,11 @@ from effdim.geometry.dimension import count_components
 from effdim.geometry.similarity import cka, overlaps
 from effdim.geometry.spectrum import EPS32, scaled
 from effdim.geometry.views import VIEWS
-from effdim.messages.wording import counted, layer_list
+from effdim.messages.wording import counted
 from effdim.runs import kept
 from effdim.runs.contents import Note, warning
 from effdim.runs.data import RunData
-from effdim.runs.layers import first_layer
+from effdim.runs.layers import first_layer, layer_words
 
 SINK_SHARE = 0.25  # of the variance; CKA goes by its square, and sinks share one direction
 MIN_FLOOR_ROWS = 20  # unrelated rows give a CKA of about ±1.4 / rows
@@ -189,7 +189,7 @@ def _about_sinks(
     if decided:
         yield warning(
             "cka",
-            f"In {view}, sinks decide the CKA of {layer_list(decided)}: their few rows hold much "
-            "of the variance, and make unrelated states look alike. Read no_sinks.",
+            f"In {view}, sinks decide the CKA of {layer_words(run.layers, decided)}: their few "
+            "rows hold much of the variance, and make unrelated states look alike. Read no_sinks.",
             view,
         )

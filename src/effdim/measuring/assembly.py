@@ -81,6 +81,7 @@ class RunBuilder:
 
     def __init__(self, measured: Measured, log: RunLog) -> None:
         self.settings = measured.settings
+        self.layers = measured.layers
         self.log = log
         self.tables: dict[str, pd.DataFrame] = {}
         self.arrays: dict[str, Mapping[str, np.ndarray]] = {}
@@ -92,7 +93,7 @@ class RunBuilder:
         for name, quantity in quantities.items():
             self.add(name, quantity, _outputs_of(name, quantity, measured))
         count = self.tables[SAMPLES.name]["sample"].nunique()
-        for note in profile_notes(self.tables[PROFILE.name], count):
+        for note in profile_notes(self.tables[PROFILE.name], self.layers, count):
             # A task has one sample by design, and intervals of its own.
             if note.kind != "few_samples" or self.settings.task.kind == "none":
                 log.add(note)
@@ -164,7 +165,7 @@ class RunBuilder:
         most = {column.name: measured.width for column in columns if column.is_count}
         self._add_table(replace(SAMPLES, columns=(*SAMPLES.columns, *columns)), samples)
         self._add_table(PROFILE, profile_table(samples, measured.layers, most))
-        for note in ceiling_warnings(samples):
+        for note in ceiling_warnings(samples, self.layers):
             self.log.add(note)
 
     def _add_table(self, table: Table, rows: pd.DataFrame) -> None:

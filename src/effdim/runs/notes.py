@@ -6,21 +6,22 @@ import numpy as np
 import pandas as pd
 
 from effdim.geometry.statistics import LEVEL, MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
-from effdim.messages.wording import counted, layer_list
+from effdim.messages.wording import counted
 from effdim.runs.contents import Note, warning
+from effdim.runs.layers import Layers, layer_words
 from effdim.runs.tables import SUMMARY_COLUMNS
 
 NEAR_CEILING = 0.75
 
 
-def profile_notes(profile: pd.DataFrame, samples: int) -> Iterator[Note]:
+def profile_notes(profile: pd.DataFrame, layers: Layers, samples: int) -> Iterator[Note]:
     gaps = profile[(profile["condition"] == "gap") & (profile["metric"] == "effdim")]
     if not gaps.empty:
-        yield from _views_disagree(gaps)
+        yield from _views_disagree(gaps, layers)
     yield from _too_few_samples(samples, has_control=not gaps.empty)
 
 
-def ceiling_warnings(samples: pd.DataFrame) -> Iterator[Note]:
+def ceiling_warnings(samples: pd.DataFrame, layers: Layers) -> Iterator[Note]:
     # The control counts too: a gap to a count that is capped is capped itself.
     near = samples[samples["effdim_fraction"] >= NEAR_CEILING]
     if near.empty:
@@ -34,13 +35,13 @@ def ceiling_warnings(samples: pd.DataFrame) -> Iterator[Note]:
     )
     yield warning(
         "ceiling",
-        f"effdim is near its ceiling in {layer_list(near['layer'].unique())} (up to "
+        f"effdim is near its ceiling in {layer_words(layers, near['layer'].unique())} (up to "
         f"{worst['effdim']} of {worst['ceiling']}, {worst['condition']}, {worst['view']}). "
         f"{remedy}",
     )
 
 
-def _views_disagree(gaps: pd.DataFrame) -> Iterator[Note]:
+def _views_disagree(gaps: pd.DataFrame, layers: Layers) -> Iterator[Note]:
     mean, low, high, p = (
         gaps.pivot(index="layer", columns="view", values=column) for column in SUMMARY_COLUMNS
     )
@@ -58,13 +59,13 @@ def _views_disagree(gaps: pd.DataFrame) -> Iterator[Note]:
             yield Note(
                 "views_disagree",
                 f"The views {first} and {second} disagree about the sign of the gap in "
-                f"{layer_list(sign.index[opposed])}. Say which view you report.",
+                f"{layer_words(layers, sign.index[opposed])}. Say which view you report.",
             )
         if fades.any():
             yield Note(
                 "views_disagree",
                 f"The gap is reliable in {first} but not in {second} in "
-                f"{layer_list(sign.index[fades])}.",
+                f"{layer_words(layers, sign.index[fades])}.",
             )
 
 

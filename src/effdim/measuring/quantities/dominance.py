@@ -9,8 +9,9 @@ import numpy as np
 from effdim.geometry.arrays import Array, as_numpy, like, reciprocal, row_norms
 from effdim.geometry.views import ROW_SCALINGS, View
 from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, each_view
-from effdim.messages.wording import counted, layer_list
+from effdim.messages.wording import counted
 from effdim.runs.contents import Note, Outputs
+from effdim.runs.layers import layer_words
 from effdim.settings import Settings
 from effdim.storage.cache import Entry
 
@@ -99,8 +100,12 @@ def _held_by_few(entry: Entry) -> np.ndarray:
     return entry["shares"][:, :few].cumsum(-1)
 
 
+def _where(measured: Measured, held: np.ndarray) -> str:
+    """The layers in which some sample's share is over half."""
+    return layer_words(measured.layers, np.array(measured.layers.numbers)[(held > 0.5).any(0)])
+
+
 def _dominant_sinks(measured: Measured, view: str, in_sinks: np.ndarray) -> str:
-    layers = np.array(measured.layers.numbers)
     in_one = np.stack([each["shares"][:, 0] for each in measured.real("dominance", view)])
     in_one = in_one * (in_sinks > 0.5)
     is_one = in_one.max() > 0.5
@@ -111,7 +116,7 @@ def _dominant_sinks(measured: Measured, view: str, in_sinks: np.ndarray) -> str:
     has_view = "no_sinks" in measured.settings.views
     remedy = "Read the no_sinks view" if has_view else "Add no_sinks to views"
     return (
-        f"{who} over half of a sample's variance in {layer_list(layers[(held > 0.5).any(0)])} "
+        f"{who} over half of a sample's variance in {_where(measured, held)} "
         f"(up to {held.max():.1%}), which pulls the {view} count down. The largest sink is "
         f"{measured.spell(int(largest['token']))!r} at position {largest['position']}, "
         f"{largest['norm_ratio']:.0f} times the median norm. {remedy}, which leaves sinks out."
@@ -119,16 +124,16 @@ def _dominant_sinks(measured: Measured, view: str, in_sinks: np.ndarray) -> str:
 
 
 def _dominant_tokens(measured: Measured, view: str, held: np.ndarray) -> str:
-    layers = np.array(measured.layers.numbers)
     sample, layer = np.unravel_index(held.argmax(), held.shape)
     entry = measured.real("dominance", view)[sample]
     shares = _held_by_few(entry)[layer]
     needed = int(np.argmax(shares > 0.5)) + 1
     tokens = ", ".join(repr(measured.spell(x)) for x in entry["ids"][layer, :needed].tolist())
+    worst = layer_words(measured.layers, [measured.layers.numbers[layer]])
     return (
         f"In {view}, a few tokens hold over half of a sample's variance in "
-        f"{layer_list(layers[(held > 0.5).any(0)])}, which pulls the count down: "
-        f"{shares[needed - 1]:.0%} of layer {layers[layer]} in sample {sample} is in "
+        f"{_where(measured, held)}, which pulls the count down: "
+        f"{shares[needed - 1]:.0%} of {worst} in sample {sample} is in "
         f"{counted(needed, 'token')} ({tokens}). Compare the samples in samples.csv."
     )
 
