@@ -146,7 +146,7 @@ def test_shared_sinks_and_positions_are_not_taken_for_similarity():
             {"h": states}, inputs="x", views=["raw", "no_sinks"], keep_states=400
         )
 
-    with pytest.warns(UserWarning, match="In raw, sinks decide the CKA of layer 0"):
+    with pytest.warns(UserWarning, match="In raw, sinks decide the CKA of layer 'h'"):
         raw, masked = effdim.compare(unrelated(0), unrelated(1)).similarity.itertuples()
     assert (
         raw.cka > 0.99
