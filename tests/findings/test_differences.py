@@ -44,6 +44,15 @@ def test_the_direction_that_most_layers_take_comes_first(most, least, first, the
     assert f"; and {then} in layer 'a'" in found.summary()
 
 
+def test_unnamed_runs_go_by_what_tells_them_apart(measure):
+    shared = {"length": 48, "control": "none", "threshold": 0.8}
+    first = measure(step=0, **shared)
+    text = effdim.compare(measure(step=5, **shared), first).summary()
+    assert text.startswith("tiny step=5 against tiny step=0 on prose, paired over 2 samples.")
+    text = effdim.compare(measure(step=0, source="bundled:code", **shared), first).summary()
+    assert text.startswith("tiny code against tiny prose, unpaired")
+
+
 def test_no_difference_is_not_shown():
     text = effdim.compare(*runs({"a": 20}, {"a": 20})).summary()
     assert "is not shown in any layer" in text

@@ -17,6 +17,7 @@ from effdim.findings.phrases import (
 )
 from effdim.findings.summary import undermining
 from effdim.messages.wording import counted
+from effdim.runs.labels import flat_settings_of
 from effdim.runs.layers import Layers, layer_words
 from effdim.runs.record import Record
 from effdim.runs.selection import lead_view
@@ -42,8 +43,10 @@ def comparison_summary(comparison: ComparisonData) -> str:
         samples = f"paired over {counted(a.record.text.samples, 'sample')}"
     else:
         samples = f"unpaired, with {a.record.text.samples} and {b.record.text.samples} samples"
+    text, *others = {each["dataset"] for each in flat_settings_of([a.record, b.record])}
+    on = "" if others or a.record.model.type == "states" else f" on {text}"
     lines = [
-        f"{names[0]} against {names[1]}, {samples}.",
+        f"{names[0]} against {names[1]}{on}, {samples}.",
         basis(a, b, comparison.difference, comparison.adjust),
         *sentences(a, names, comparison.difference, decisive_cautions(comparison)),
         *space_sentences(a, b, comparison.similarity, comparison.overlap),

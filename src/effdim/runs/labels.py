@@ -74,10 +74,11 @@ def varying_settings(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
     return {key: labels for key, labels in table.items() if len(set(labels)) > 1}
 
 
-def run_names(sweep: list[Settings]) -> list[str]:
+def run_names(sweep: list[Settings], brief: bool = False) -> list[str]:
     """Names that lead with what tells the runs apart, since MLflow shows little of them.
 
     A run that the user has named keeps that name, with what sets it apart from its namesakes.
+    A `brief` name has only the model and what is swept.
     """
     namesakes: dict[str | None, list[int]] = defaultdict(list)
     for number, settings in enumerate(sweep):
@@ -91,7 +92,9 @@ def run_names(sweep: list[Settings]) -> list[str]:
         among_namesakes = _swept([runs[number] for number in numbers])
         for place, number in enumerate(numbers):
             if name is None:
-                labels = _labels(runs[number], defaults, {k: x[number] for k, x in swept.items()})
+                labels = {"model": runs[number]["model"]} | {k: x[number] for k, x in swept.items()}
+                if not brief:
+                    labels = _labels(runs[number], defaults, labels)
                 names[number] = _spelled(labels)
             else:
                 labels = {key: each[place] for key, each in among_namesakes.items()}
@@ -104,8 +107,8 @@ def run_name(settings: Settings) -> str:
 
 
 def record_names(records: list[Record]) -> list[str]:
-    """`run_names` of runs that have been measured, and so know whether they were quantised."""
-    names = run_names([record.settings for record in records])
+    """For sentences. Runs that have been measured know whether they were quantised."""
+    names = run_names([record.settings for record in records], brief=True)
     return [name + _quantization(record) for name, record in zip(names, records, strict=True)]
 
 
