@@ -192,10 +192,17 @@ def assert_same_spectra(found, expected):
 
 
 @pytest.mark.parametrize("has_bar", [False, True])
-def test_a_measurement_prints_one_short_line(model_folder, tmp_path, capsys, has_bar):
+def test_a_measurement_prints_one_short_line_and_the_end_its_finding(
+    model_folder, tmp_path, capsys, has_bar
+):
     callback = effdim.Callback(every=2, **MEASURED)
     history = train(model_folder, tmp_path, [callback], disable_tqdm=not has_bar).state.log_history
-    lines = [each for each in capsys.readouterr().out.splitlines() if "effdim" in each]
+    output = capsys.readouterr().out
+    last, first = (tmp_path / f"effdim/step-{step}" for step in (3, 0))
+    with warnings.catch_warnings(action="ignore"):
+        finding = effdim.compare(last, first).summary()
+    assert output.count(finding) == 1 and output.index(finding) > output.index("at step 3")
+    lines = [each for each in output.replace(finding, "").splitlines() if "effdim" in each]
     assert lines == [
         f"effdim at step {each['step']}, mean of the layers: raw {each['effdim/raw/mean']:.1f}, "
         f"no_sinks {each['effdim/no_sinks/mean']:.1f}"

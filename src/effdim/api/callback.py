@@ -12,8 +12,10 @@ from effdim.api.from_model import plan_for
 from effdim.api.keywords import plain, records_from, settings_from
 from effdim.api.result import Result, result_of
 from effdim.api.step_folders import StepFolders, as_file_name, mark_of, new_training
+from effdim.comparing.comparison import compare_runs
 from effdim.errors import EffdimError, EffdimWarning, first_line
 from effdim.findings.collapse import collapse_in
+from effdim.findings.differences import comparison_summary
 from effdim.measuring.plan import Plan
 from effdim.messages.checks import check_at_least, check_filled
 from effdim.models import training
@@ -41,6 +43,7 @@ class _Training:
     plan: Plan | None = None
     network: Callable[[], Network] | None = None
     first: Result | None = None
+    last: Result | None = None
     last_step: int | None = None
     updating_from: int | None = None  # the step whose weights the optimizer last set out from
     said: set[str] = field(default_factory=set)
@@ -153,6 +156,8 @@ class Callback(training.callback_base()):  # type: ignore[misc]
             # A step is measured before the Trainer logs its loss.
             with _only_warning(now, "save the last training loss"):
                 now.folders.complete(training.losses_in(now.state.log_history))
+            with _only_warning(now, "compare the last step with the first"):
+                _print_finding(now)
 
     def _let_go(self) -> None:
         """So that a finished training's model can be freed, and the callback pickled."""
@@ -171,6 +176,7 @@ class Callback(training.callback_base()):  # type: ignore[misc]
             if now.state.is_world_process_zero:
                 with _only_warning(now, f"measure step {step}"):
                     result = self._measure(now)
+                    now.last = result
                     with _only_warning(now, f"save step {step}"):
                         _save(now, result)
                     scalars = _scalars(result, now.label)
@@ -287,6 +293,11 @@ def _line(result: Result, scalars: dict[str, float], label: str) -> str:
     if f"{label}/loss" in scalars:
         line += f"; loss {scalars[f'{label}/loss']:.3f}"
     return line
+
+
+def _print_finding(now: _Training) -> None:
+    if now.first and now.last and now.first.settings.model.step != now.last.settings.model.step:
+        training.print_line(now.trainer, comparison_summary(compare_runs(now.last, now.first)))
 
 
 @contextmanager
