@@ -191,6 +191,15 @@ def test_a_locked_store_is_called_that(sweep, store):
     assert code == 0 and "has locked its database" in output and thresholds("s") == [0.8]
 
 
+def test_a_store_of_a_newer_mlflow_is_left_alone_and_its_remedy_named(sweep, store):
+    with closing(sqlite3.connect(store)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'ffffffffffff'")
+    before = store.read_bytes()
+    code, output = sweep()
+    assert code == 1 and "another release of MLflow. Upgrade MLflow" in output, output
+    assert store.read_bytes() == before
+
+
 def test_plug_ins_are_left_to_mlflow(sweep, store, monkeypatch, logged, tmp_path):
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
     from mlflow.tracking._tracking_service.utils import _tracking_store_registry

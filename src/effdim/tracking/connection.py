@@ -43,6 +43,11 @@ _REFUSED = {
     r"authentication failed|no password supplied|Access denied": "refuses the user or password",
     r"error code 40[13]|UNAUTHENTICATED|PERMISSION_DENIED": "refuses the user, password or token",
     r"unsupported URI": "needs a plug-in of MLflow's, such as azureml-mlflow. Install it",
+    # MLflow calls a store out of date even when it is the newer one.
+    r"out-of-date database schema|Can't locate revision": (
+        "has the tables of another release of MLflow. Upgrade MLflow. If that does not help, "
+        "back the store up and run `mlflow db upgrade` on its URI"
+    ),
 }
 _down: dict[str, tuple[float, str]] = {}  # by URI: since when, and the message
 
