@@ -114,7 +114,10 @@ def test_a_classifier(measure, base, tmp_path, kind, task, family, labels):
     [
         {"init_lora_weights": "pissa"},
         {"init_lora_weights": "olora"},
-        {"init_lora_weights": "loftq", "loftq_config": peft.LoftQConfig()},
+        pytest.param(
+            {"init_lora_weights": "loftq", "loftq_config": peft.LoftQConfig()},
+            marks=pytest.mark.skipif(peft.__version__ < "0.20", reason="its LoftQ needs a GPU"),
+        ),
         {"use_dora": True, "modules_to_save": ["norm"]},
         {"layer_replication": [(0, 2), (1, 2)]},
     ],

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,6 +39,11 @@ def version(request, tmp_path):
     with closing(sqlite3.connect(tmp_path / "outputs/mlflow.db")) as database:
         database.executescript(lzma.decompress((release / "mlflow.sql.xz").read_bytes()).decode())
     return request.param
+
+
+def needs_its_store(version):
+    if version == 2 and mlflow.__version__.startswith("3.18."):
+        pytest.skip("MLflow 3.19 wrote that store, and 3.18 cannot open it")
 
 
 def assert_same_table(new, old, clipped=False):
@@ -90,14 +96,17 @@ def test_its_runs_open_whole(tmp_path, version):
 
 
 @pytest.mark.parametrize("source", [["outputs/sweep"], ["--experiment", "effdim"]])
-def test_its_sweep_and_its_store_report(command, source):
+def test_its_sweep_and_its_store_report(command, source, version):
+    if "--experiment" in source:
+        needs_its_store(version)
     code, output = command(*source, "--output", "r", module="effdim.report.__main__")
     assert code == 0 and "Compared 2 runs (2 more failed" in output
     assert_same_table("r/results.csv", "sweep/results.csv")
     assert "absent.txt does not exist" in Path("r/report.html").read_text()
 
 
-def test_upload_adds_to_its_store_only_what_that_lacks(command, tmp_path):
+def test_upload_adds_to_its_store_only_what_that_lacks(command, tmp_path, version):
+    needs_its_store(version)
     assert command("outputs", module="effdim.upload")[0] == 0
     client = MlflowClient(f"sqlite:///{tmp_path}/outputs/mlflow.db")
     runs = client.search_runs(["1"], "tags.`effdim.kind` = 'run' AND status = 'FINISHED'")
