@@ -15,7 +15,7 @@ from servers import http_server, reply
 
 import effdim
 from effdim.console.ending import explain
-from effdim.runs.ledger import find_jobs
+from effdim.runs.ledger import Sweep, find_jobs
 from effdim.sweep import workers
 from effdim.sweep.workers import LaunchInfo
 from effdim.tracking import connection
@@ -48,6 +48,15 @@ def test_a_reused_folder_reports_only_the_new_sweep(sweep, command):
     sweep("threshold=0.5,0.6,0.7", OFF)
     assert sweep("threshold=0.8,0.9", OFF)[0] == command("report", "s", "--output", "r")[0] == 0
     assert thresholds("s") == thresholds("r") == [0.8, 0.9]
+
+
+def test_a_run_from_just_before_a_sweep_is_not_taken_for_its_own(tmp_path):
+    for attempt in "ab":  # so that one lies within a second of the clock
+        effdim.from_states({"h": [[0, 0, 0], [1, 1, 1], [2, 2, 2]]}).save(tmp_path / attempt / "0")
+        later = Sweep(tmp_path / attempt, "id", ["job"])
+        later.start()
+        assert later.jobs()[0].outcome.state == "unfinished"
+        assert later.is_left_over(later.folder / "0")
 
 
 def test_a_folder_with_an_interpolation(sweep):

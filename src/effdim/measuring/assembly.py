@@ -133,7 +133,7 @@ class RunBuilder:
             format_version=FORMAT_VERSION,
             method_version=METHOD_VERSION,
             identity=key_of(method, provenance.inputs, flat_settings(settings), settings.name),
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            created=datetime.now(UTC).isoformat(timespec="microseconds"),
             settings=settings.redacted(),
             model=provenance.model,
             text=provenance.text,

@@ -56,7 +56,7 @@ class Sweep:
         plan = self.folder / PLAN_FILE
         if _is_anothers(plan):
             raise EffdimError(f"{plan} was not written by effdim. Move it, or use another folder.")
-        self.created = datetime.now(UTC).isoformat(timespec="seconds")
+        self.created = datetime.now(UTC).isoformat(timespec="microseconds")
         write_json(plan, {key: value for key, value in vars(self).items() if key != "folder"})
         (self.folder / ".jobs").mkdir(exist_ok=True)
 
