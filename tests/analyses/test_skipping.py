@@ -290,7 +290,7 @@ def test_an_adapter_is_merged_into_the_export(model_folder, tmp_path):
 ON_A_SIMULATED_GPU = """
 import sys
 import effdim, fake_gpu, pandas as pd, tiny
-from effdim.measuring.quantities import shares
+from effdim.measuring import grouping
 from effdim.models import loading
 
 model, folder = sys.argv[1:]
@@ -301,8 +301,8 @@ options |= dict(ablation="skip", drop=2, fit_windows=1, eval_windows=2)
 cpu = effdim.measure(model, records, **options)
 loading.find_spec = lambda name: None  # safetensors would look for a real device
 devices = set()
-summed = shares._summed
-shares._summed = lambda members, rows: devices.add(str(rows.device)) or summed(members, rows)
+summed = grouping._summed
+grouping._summed = lambda members, rows: devices.add(str(rows.device)) or summed(members, rows)
 fake_gpu.patch()
 for device in ("cuda:1", "mps"):
     with fake_gpu.SimulatedDevices():

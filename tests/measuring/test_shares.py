@@ -13,6 +13,7 @@ import effdim
 from effdim.corpus.window import Window
 from effdim.geometry.arrays import Stacks
 from effdim.geometry.views import VIEWS
+from effdim.measuring import grouping
 from effdim.measuring.quantities import shares
 from effdim.measuring.quantity import Rows, Setup
 
@@ -49,7 +50,7 @@ def notes_of(result):
 
 @pytest.mark.parametrize("held_bytes", [3000, 2**28])
 def test_every_view_equals_a_group_by_in_memory_and_on_disk(measure, monkeypatch, held_bytes):
-    monkeypatch.setattr(shares, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(grouping, "HELD_BYTES", held_bytes)
     result = measure(RECORDS, shares=True, pool=12, views=list(VIEWS), keep_states=999, **LABELLED)
     assert result.samples[COLUMNS].notna().all(axis=None)
     assert result.samples.groupby("view")["rows"].first().nunique() == 2  # there are sinks
@@ -151,7 +152,7 @@ def test_a_note_gives_the_share_that_random_labels_would_get(measure):
 
 
 def test_memory_does_not_grow_with_the_vocabulary(monkeypatch):
-    monkeypatch.setattr(shares, "HELD_BYTES", 2**18)
+    monkeypatch.setattr(grouping, "HELD_BYTES", 2**18)
     ids = np.tile(np.arange(2048), 2).reshape(-1, 32)  # each token comes again much later
     rng = np.random.default_rng(0)
     tracemalloc.start()
@@ -167,8 +168,8 @@ def test_a_full_disk_is_named(measure, monkeypatch):
     def full():
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(shares, "HELD_BYTES", 0)
-    monkeypatch.setattr(shares, "TemporaryFile", full)
+    monkeypatch.setattr(grouping, "HELD_BYTES", 0)
+    monkeypatch.setattr(grouping, "TemporaryFile", full)
     with pytest.raises(effdim.EffdimError, match=r"No space left on device\.\nSet TMPDIR"):
         measure(shares=True, pool=2)
 
