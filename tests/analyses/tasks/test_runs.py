@@ -24,6 +24,7 @@ from effdim.sweep.configs import CONF
 
 pytestmark = pytest.mark.filterwarnings("ignore:The test set is too small")
 PAIRS = {"task": "similarity", "pair": ["a", "b"], "label": "score"}
+FEW = {"widths": [8], "at_layers": [3]}
 PLACE = ["view", "layer", "basis", "k"]
 
 
@@ -291,6 +292,17 @@ def test_what_makes_scores_doubtful_is_said(model_folder, tmp_path):
         "[33] are more than",
     ):
         assert words in said
+
+
+def test_validation_texts_that_also_fit_are_counted(model_folder, classes, tmp_path):
+    table = pd.concat([labelled(45)] * 2, ignore_index=True)
+    keywords = classes | FEW | {"source": csv(table, tmp_path / "twice.csv")}
+    with pytest.warns(EffdimWarning, match="mislead the choices") as caught:
+        result = effdim.measure(model_folder, **keywords, keep_states=999)
+    fit = table.loc[result.rows()["record"], "text"]
+    repeated = table["text"].drop(fit.index).isin(fit).sum()
+    assert f"{repeated} of the 18 validation texts" in " ".join(str(x.message) for x in caught)
+    assert "validation texts" not in warnings_of(model_folder, **keywords, margin=0.99)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from effdim.messages import Warn
 from effdim.models.checkpoint import Checkpoint
 from effdim.models.embedder import Embedder, embedder_of
 from effdim.settings import Settings
+from effdim.settings.task import TaskSettings
 
 CHECKED_TEXTS = 8  # of all lengths, so that the export's check pads them
 _CHARACTERS_PER_TOKEN = 64  # a stored text is cut far beyond what the model reads
@@ -67,7 +68,7 @@ def task_inputs(preparation: Preparation) -> Inputs:
         )
     reader = Reader(preparation, embedder)
     split = SPLITTERS[settings.task.kind](reader)
-    _warn_of_overlap(split, settings.task.kind, warn)
+    _warn_of_overlap(split, settings.task, warn)
 
     parts = {"fit": split.fit, "validation": split.validation, "test": split.test}
     windows = {name: part.windows for name, part in parts.items() if part is not None}
@@ -111,20 +112,28 @@ def _as_one_sample(fit: Records) -> Corpus:
     return replace(corpus, samples=[fit.windows], records_sha256=digest)
 
 
-def _warn_of_overlap(split: Split, kind: str, warn: Warn) -> None:
-    def contents(records: Records) -> list[str | bytes]:
-        pairs = zip(records.texts, records.windows, strict=True)
-        return [text.strip() if text else window.ids.tobytes() for text, window in pairs]
-
-    others = [split.validation] if kind == "retrieval" else [split.fit, split.validation]
-    seen = {each for part in others if part is not None for each in contents(part)}
-    test = contents(split.test)
+def _warn_of_overlap(split: Split, task: TaskSettings, warn: Warn) -> None:
+    fit = set() if task.kind == "retrieval" else set(_contents(split.fit))
+    validation = [] if split.validation is None else _contents(split.validation)
+    repeated = sum(each in fit for each in validation)
+    if repeated > task.margin * len(validation):  # fewer move no score by more than the margin
+        warn(
+            f"{repeated:,} of the {len(validation):,} validation texts are also among those that "
+            "fit, which can flatter poor vectors and so mislead the choices. Remove the repeats."
+        )
+    seen = fit.union(validation)
+    test = _contents(split.test)
     shared = sum(each in seen for each in test)
     if shared:
         warn(
             f"{shared:,} of the {len(test):,} test texts are also among those that fit or "
             "validate, which can flatter the scores. Remove the repeats to be sure."
         )
+
+
+def _contents(records: Records) -> list[str | bytes]:
+    pairs = zip(records.texts, records.windows, strict=True)
+    return [text.strip() if text else window.ids.tobytes() for text, window in pairs]
 
 
 def _to_check(
