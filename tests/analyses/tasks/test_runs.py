@@ -305,6 +305,13 @@ def test_validation_texts_that_also_fit_are_counted(model_folder, classes, tmp_p
     assert "validation texts" not in warnings_of(model_folder, **keywords, margin=0.99)
 
 
+@pytest.mark.parametrize("pair", [("1", "1.0"), ("Spam", "spam"), ("TRUE", "true")])
+def test_classes_that_differ_only_in_spelling_are_named(pair, model_folder):
+    labels = [*pair, "10", "1.5"] * 15
+    said = warnings_of(model_folder, labelled(60)["text"], task="classify", label=labels, **FEW)
+    assert f"2 of the 4 classes differ only in spelling, such as {pair[0]!r}, {pair[1]!r}." in said
+
+
 @pytest.mark.parametrize(
     ("change", "keywords", "cause"),
     [

@@ -1,6 +1,7 @@
 """Each task's records, split into fit, validation and test, with the evaluator that scores them."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -194,6 +195,16 @@ def _warn_of_classes(sizes: Counter[str], test: list[str], warn: Warn) -> None:
         warn(
             f"{len(rare):,} of the {len(sizes):,} classes ({_some(rare)}) are too rare to split: "
             f"with under {RARE} records outside the test, validation may not see them."
+        )
+    spellings = defaultdict(list)
+    for label in sorted(sizes):
+        # As when a table with a missing label has written its whole numbers as floats.
+        spellings[re.sub(r"(?<=\d)\.0+$", "", label.casefold())].append(label)
+    alike = [each for each in spellings.values() if len(each) > 1]
+    if alike:
+        warn(
+            f"{sum(map(len, alike)):,} of the {len(sizes):,} classes differ only in spelling, such "
+            f"as {_some(alike[0])}. If they mean the same, spell them alike."
         )
     unseen = [label for label in test if label not in sizes]
     if unseen:
