@@ -312,6 +312,18 @@ def test_classes_that_differ_only_in_spelling_are_named(pair, model_folder):
     assert f"2 of the 4 classes differ only in spelling, such as {pair[0]!r}, {pair[1]!r}." in said
 
 
+@pytest.mark.parametrize(("task", "label"), [("classify", "category"), ("neighbours", None)])
+def test_records_without_a_text_are_counted(task, label, model_folder, tmp_path):
+    train = labelled(60)
+    train.loc[4, "text"] = "  "
+    test = labelled(12, seed=1)
+    test.loc[:2, "text"] = None
+    files = {"source": csv(train, tmp_path / "a.csv"), "test": csv(test, tmp_path / "b.csv")}
+    said = warnings_of(model_folder, task=task, label=label, **files, **FEW)
+    assert "1 record of a.csv without a text" in said
+    assert "3 records of b.csv without a text" in said
+
+
 @pytest.mark.parametrize(
     ("change", "keywords", "cause"),
     [

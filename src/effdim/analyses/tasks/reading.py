@@ -124,7 +124,12 @@ class Reader:
         if self.settings.task.kind == "similarity":
             return self._pairs(dataset)
         entries = read_records(dataset, self._downloads, self.warn) if given is None else given
-        return [_in_memory(entry) for entry in entries]
+        entries = [_in_memory(entry) for entry in entries]
+        blank = sum(map(_lacks_only_text, entries))
+        if blank:
+            name = dataset_name(dataset.source)
+            self.warn(f"Left out {counted(blank, 'record')} of {name} without a text.")
+        return entries
 
     def _text_column(self, dataset: DatasetSettings) -> str | None:
         """If no setting names it."""
@@ -162,6 +167,14 @@ class Reader:
 
 def _record(entry: Entry) -> Any:
     return entry.record if isinstance(entry, Labelled) else entry
+
+
+def _lacks_only_text(entry: Entry) -> bool:
+    """A row that lacks its label too is no record, such as a table's empty last lines."""
+    if isinstance(entry, Labelled) and entry.label is None:
+        return False
+    record = _record(entry)
+    return isinstance(record, list) and not record[0].strip()
 
 
 def _in_memory(entry: Entry) -> Entry:
