@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import binomtest, ttest_rel
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler, normalize
 
 from effdim.analyses.tasks import bases
 from effdim.analyses.tasks.bases import default_widths, possible_cuts
 from effdim.analyses.tasks.choices import Candidate, Scored, choices_table, choose, scores_table
+from effdim.analyses.tasks.evaluators import spearman_terms
 from effdim.analyses.tasks.splitting import held_out
 
 DEFAULT = Candidate("raw", 6, "none", 64)
@@ -85,6 +86,17 @@ def test_a_perfect_accuracy_on_few_records_is_uncertain():
     assert [row["score"], row["low"], row["high"]] == pytest.approx(
         [1, 10 / (10 + 1.96**2), 1], 1e-3
     )
+
+
+def test_records_that_all_agree_give_no_interval_of_width_0():
+    grid = dict.fromkeys([DEFAULT._replace(basis="pca", k=16), DEFAULT], Scored(1, np.ones(60)))
+    row = choices_table(grid, DEFAULT, 0.01, "retrieval").set_index("choice").loc["narrowest"]
+    exact = binomtest(0, 60, alternative="less").proportion_ci().high
+    found = row[["low", "high", "gain_low", "gain_high"]].tolist()
+    assert found == pytest.approx([1 - exact, 1, -exact, exact], abs=0.002)
+
+    terms = spearman_terms(np.arange(7) / 3, np.arange(7) ** 2)
+    assert scores_table({DEFAULT: Scored(1, terms)}, "similarity")["low"][0] < 0.9
 
 
 def test_each_class_gives_its_share_and_keeps_a_record():

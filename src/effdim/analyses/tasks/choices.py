@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 from effdim.geometry.statistics import interval
 
 CHOICES = ("default", "best", "narrowest", "shallowest")
+UNSEEN = 3  # what is in none of n records may still be in 3 of n, at 95%
 _ROUND_OFF = 1e-12
 
 
@@ -60,28 +61,33 @@ def choices_table(
     for name, candidate in zip(CHOICES, chosen, strict=True):
         row = scores_table({candidate: grid[candidate]}, task).iloc[0].to_dict()
         gain, low, high = mean_interval(grid[candidate].test - grid[default].test)
+        if candidate == default:
+            low = high = gain
         rows.append({"choice": name} | row | {"gain": gain, "gain_low": low, "gain_high": high})
     return pd.DataFrame(rows)
 
 
 def resolution(choices: pd.DataFrame, records: int) -> float:
     """The largest difference that the test records could hide, where they show none."""
-    # A difference that is in none of n records may still be in 3 of n.
-    half = np.fmax((choices["gain_high"] - choices["gain_low"]) / 2, 3 / records)
+    half = np.fmax((choices["gain_high"] - choices["gain_low"]) / 2, UNSEEN / records)
     unclear = choices["gain"].abs() < half
     return float(half[unclear].to_numpy().max(initial=0))
 
 
 def mean_interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The mean and its 95% t interval, which is a point if the values are all the same."""
+    """The mean and its 95% t interval, or the rule of three's if the values are all the same."""
     mean, low, high = (float(each[0]) for each in interval(values[:, None].astype(np.float64)))
-    return (mean, mean, mean) if np.isnan(low) else (mean, low, high)
+    if high - low > _ROUND_OFF:
+        return mean, low, high
+    return mean, mean - UNSEEN / len(values), mean + UNSEEN / len(values)
 
 
 def _score_interval(values: np.ndarray, task: str) -> tuple[float, float, float]:
     if task == "classify":  # Wilson's interval holds near 100% too
         ends = binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
         return float(values.mean(dtype=np.float64)), float(ends.low), float(ends.high)
+    if task == "neighbours" and values.min() == 1:  # the default, by definition
+        return 1.0, 1.0, 1.0
     least = -1 if task == "similarity" else 0
     score, low, high = np.clip(mean_interval(values), least, 1).tolist()
     return score, low, high
