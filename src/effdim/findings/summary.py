@@ -71,8 +71,12 @@ def count_findings(run: RunData) -> CountFindings:
 
 
 def own_sentences(run: RunData) -> list[str]:
-    """What its analyses and further quantities found."""
-    return [sentence for display in displays_of(run) for sentence in display.sentences(run)]
+    """What its analyses and further quantities found, each after the warnings that undermine it."""
+    found = []
+    for display in displays_of(run):
+        found += [x.text for x in run.remarks if x.is_warning and x.kind in display.doubts]
+        found += display.sentences(run)
+    return found
 
 
 def undermining(run: RunData, view: str | None = None) -> list[Note]:

@@ -53,5 +53,6 @@ class Display:
     figures: "dict[str, Callable[[RunData], Figure]]" = field(default_factory=dict)  # of one run
     points: Callable[[RunData], Iterable[Point]] = _nothing
     sentences: Callable[[RunData], Iterable[str]] = _nothing  # what it found, with numbers
+    doubts: tuple[str, ...] = ()  # the kinds of warning that undermine those sentences
     methods: Callable[[RunData], Iterable[str]] = _nothing  # how, for a paper
     table: str | None = None  # the one that the terminal prints

@@ -294,6 +294,14 @@ def test_what_makes_scores_doubtful_is_said(model_folder, tmp_path):
         assert words in said
 
 
+def test_the_choices_give_way_to_what_makes_them_doubtful(model_folder, classes):
+    with pytest.warns(EffdimWarning):
+        result = effdim.measure(model_folder, **classes | FEW | {"test": classes["source"]})
+    before_the_choices = result.summary().partition("The default is")[0]
+    assert "150 of the 150 test texts are also among" in before_the_choices
+    assert "The test set is too small" in before_the_choices
+
+
 def test_validation_texts_that_also_fit_are_counted(model_folder, classes, tmp_path):
     table = pd.concat([labelled(45)] * 2, ignore_index=True)
     keywords = classes | FEW | {"source": csv(table, tmp_path / "twice.csv")}

@@ -217,5 +217,6 @@ DISPLAY = Display(
     figures={"task": figure},
     points=points,
     sentences=sentences,
+    doubts=("task", "small_test"),
     methods=methods,
 )
