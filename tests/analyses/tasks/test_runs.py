@@ -164,6 +164,16 @@ def test_neighbours_are_counted_against_the_default_vectors(model_folder, classe
     assert [whole[1], whole[3]] == pytest.approx([np.mean(kept), 1])
 
 
+def test_neighbours_name_a_narrower_vector_where_no_choice_is_one(model_folder, classes):
+    keywords = {"task": "neighbours", "source": classes["source"], "at_layers": [3]}
+    result = effdim.measure(model_folder, **keywords, widths=[4, 16], bases=["pca"])
+    row = result.scores.set_index("k").loc[16]
+    assert set(result.choices["k"]) == {32} and "1.000 by definition" in result.summary()
+    assert f"layer 3, 16 dimensions (pca): {row.score:.3f} ({row.low:.3f} to" in result.summary()
+    wider = effdim.measure(model_folder, **keywords, widths=[4, 16], margin=0.9)
+    assert "Of the narrower" not in wider.summary()
+
+
 def test_the_test_labels_decide_nothing(model_folder, classes, tmp_path):
     table = pd.read_csv(classes["test"], dtype=str)
     table["category"] = np.random.default_rng(0).permutation(table["category"])

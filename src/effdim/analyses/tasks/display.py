@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from effdim.analyses.tasks.bases import FITTED_BASES
 from effdim.analyses.tasks.tables import CHOICES, FACTS, SCORES
 from effdim.messages.wording import counted
 from effdim.runs.data import RunData
@@ -150,16 +151,35 @@ def sentences(run: RunData) -> Iterator[str]:
             yield f"{openings[choice]} is {vector}, which gives every test pair the same cosine."
             continue
         if vector in seen:
-            yield f"{openings[choice]} is again {vector}: {score}."
+            more = _best_narrower(run) if (choice, task.kind) == ("narrowest", "neighbours") else ""
+            yield f"{openings[choice]} is again {vector}: {score}.{more}"
             continue
         seen.add(vector)
         ends = f"{row['low']:.3f} to {row['high']:.3f}"
-        if choice == "default":
+        if (choice, task.kind) == ("default", "neighbours"):
+            detail = f"by definition, on {_part(run, 'test')}"
+        elif choice == "default":
             detail = f"(95% interval {ends}) on {_part(run, 'test')}"
         else:
             gain = f"{row['gain']:+.3f} ({row['gain_low']:+.3f} to {row['gain_high']:+.3f})"
             detail = f"({ends}), a gain of {gain}"
         yield f"{openings[choice]} is {vector}: {score} {detail}."
+
+
+def _best_narrower(run: RunData) -> str:
+    """Beside a default that is perfect by definition, the choices alone may say nothing."""
+    scores = run.tables[SCORES.name]
+    narrower = scores[scores["k"] < choices_of(run)["narrowest"]["k"]]
+    if narrower.empty:
+        return ""
+    row = narrower.sort_values(["validation", "k"], ascending=[False, True]).to_dict("records")[0]
+    text = (
+        f" Of the narrower ones, the best is {vector_name(row, len(run.settings.views) > 1)}: "
+        f"{row['score']:.3f} ({row['low']:.3f} to {row['high']:.3f})."
+    )
+    if row["basis"] in FITTED_BASES:
+        text += " Centring alone moves some neighbours, at any width, so try a wider task.margin."
+    return text
 
 
 def methods(run: RunData) -> Iterator[str]:
