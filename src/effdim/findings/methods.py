@@ -124,10 +124,9 @@ def _windows(run: RunData) -> str:
     pool = counted(sample.pool, "window")
     size = f"{text.longest_window} tokens"
     if not settings.dataset.pack:
-        size = (
-            f"one record each, cut at {sample.length} tokens; records under "
-            f"{counted(settings.dataset.min_tokens, 'token')} were left out"
-        )
+        least = settings.dataset.min_tokens
+        skipped = f"records under {least} tokens" if least > 1 else "blank records"
+        size = f"one record each, cut at {sample.length} tokens; {skipped} were left out"
     order = "taken in order"
     if sample.draw == "random":
         order = "drawn at random"

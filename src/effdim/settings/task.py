@@ -10,6 +10,7 @@ from effdim.messages.checks import check_at_least, check_choice, check_distinct_
 if TYPE_CHECKING:
     from effdim.settings import Settings
 
+TEST_SHARE = 0.3  # of the records, without task.test
 # What a task sets unless the user says otherwise. The files in conf/task say the same.
 TASK_DEFAULTS: dict[str, Any] = {
     "dataset.pack": False,

@@ -192,3 +192,11 @@ def test_the_manual_runs(command, bert_folder, tmp_path, no_figures):
     assert names["vectors"].shape == (1, narrowest["k"])
     pd.testing.assert_frame_equal(names["result"].scores, effdim.load("outputs/intents").scores)
     assert "Spearman" in said[3] and "nDCG@10" in said[4]
+
+
+def test_the_card_and_the_methods_name_the_test_file(model_folder, classes, tmp_path):
+    result = effdim.measure(model_folder, **classes, widths=[8], at_layers=[3])
+    card = (result.export(tmp_path / "out") / "README.md").read_text()
+    assert "`train.csv`, tested on `test.csv`" in card
+    assert "The test records were those of test.csv." in result.methods()
+    assert str(classes["test"].parent) not in card

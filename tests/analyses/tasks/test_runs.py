@@ -191,7 +191,7 @@ def test_with_random_labels_the_best_is_no_better_than_chance(model_folder):
     result = effdim.measure(model_folder, labelled(200)["text"], task="classify", label=labels)
     best = result.choices.set_index("choice").loc["best"]
     assert best["low"] < 0.5 < best["high"]
-    assert "on 60 test records" in result.summary()
+    assert "on 60 test records" in result.summary() and "a random 30% of" in result.methods()
     assert result.summary().startswith("tiny on text, task classify (label): ")
     assert "intervals need" not in str(result.info["notes"])
 

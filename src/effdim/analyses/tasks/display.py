@@ -8,9 +8,11 @@ import pandas as pd
 
 from effdim.analyses.tasks.bases import FITTED_BASES
 from effdim.analyses.tasks.tables import CHOICES, FACTS, SCORES
+from effdim.corpus.settings import dataset_name
 from effdim.messages.wording import counted
 from effdim.runs.data import RunData
 from effdim.runs.display import Display, Line, Plot, Point
+from effdim.settings.task import TEST_SHARE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -201,7 +203,11 @@ def methods(run: RunData) -> Iterator[str]:
     bases = " or ".join(_BASES[basis] for basis in task.bases)
     yield f"Vectors were scored whole, and {bases}, and were scaled to unit length last."
     yield _how_scored(run)
-    interval = {"classify": "Wilson's", "similarity": "infinitesimal jackknife"}.get(task.kind, "t")
+    if task.test is not None:
+        yield f"The test records were those of {dataset_name(task.test)}."
+    elif task.kind != "retrieval":
+        yield f"The test records were a random {TEST_SHARE:.0%} of the source."
+    interval = {"classify": "Wilson", "similarity": "infinitesimal jackknife"}.get(task.kind, "t")
     yield (
         f"Layers, bases and widths were chosen on {_part(run, 'validation')}, with a margin of "
         f"{task.margin:g}. Scores are on {_part(run, 'test')}, with 95% {interval} intervals over "

@@ -175,6 +175,9 @@ def _model_card(run: RunData, row: dict[Any, Any]) -> str:
             'documents = model.encode_document(["A document."])\n'
             'queries = model.encode_query(["A query?"])'
         )
+    data = _code(dataset_name(run.settings.dataset.source))
+    if run.settings.task.test is not None:
+        data += f", tested on {_code(dataset_name(run.settings.task.test))}"
     length = "before it is scaled to unit length"
     if VIEWS[row["view"]].scaling == "unit_rows":
         length = "at unit length"
@@ -200,7 +203,7 @@ Any prefix that the texts were scored with is added for you.
 
 ## Scores
 
-{display.score_label(run)} on {_code(dataset_name(run.settings.dataset.source))}:
+{display.score_label(run)} with {data}:
 
 | Choice | Vector | Validation | Test | 95% interval |
 |---|---|---|---|---|

@@ -18,8 +18,8 @@ from effdim.geometry.statistics import MIN_SAMPLES_FOR_INTERVAL
 from effdim.messages import Warn
 from effdim.messages.wording import counted
 from effdim.runs.contents import Note
+from effdim.settings.task import TEST_SHARE
 
-TEST_SHARE = 0.3
 VALIDATION_SHARE = 0.2  # of the records that are not test
 FEWEST = max(3, MIN_SAMPLES_FOR_INTERVAL)  # in any part
 RARE = round(1 / VALIDATION_SHARE)  # a class with fewer records may get none for validation
