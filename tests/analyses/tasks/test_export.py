@@ -200,3 +200,14 @@ def test_the_card_and_the_methods_name_the_test_file(model_folder, classes, tmp_
     assert "`train.csv`, tested on `test.csv`" in card
     assert "The test records were those of test.csv." in result.methods()
     assert str(classes["test"].parent) not in card
+
+
+def test_stored_unit_vectors_are_sent_to_the_view_that_serves_them(bert_folder, classes, tmp_path):
+    own = task_data.embedder(bert_folder, further=["Normalize"])
+    result = effdim.measure(own, **FEW, source=classes["source"], views=["raw", "unit_rows"])
+    for view, serves in {"raw": False, "unit_rows": True}.items():
+        folder = result.export(tmp_path / view, view=view, basis="pca", k=8, model=own)
+        arrays = load_file(folder / "projection.safetensors")
+        moved = normalize((own.encode(TEXTS) - arrays["mean"]) @ arrays["projection"])
+        assert np.allclose(moved, encoded(folder), atol=1e-4) == serves
+        assert ("views=[unit_rows]" in (folder / "README.md").read_text()) != serves

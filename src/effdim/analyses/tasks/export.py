@@ -179,8 +179,13 @@ def _model_card(run: RunData, row: dict[Any, Any]) -> str:
     if run.settings.task.test is not None:
         data += f", tested on {_code(dataset_name(run.settings.task.test))}"
     length = "before it is scaled to unit length"
+    caveat = (
+        "\nWhat `encode` gives will not do as `x` if the original model ends in `Normalize`. For "
+        "such vectors, export a run with `views=[unit_rows]`.\n"
+    )
     if VIEWS[row["view"]].scaling == "unit_rows":
         length = "at unit length"
+        caveat = ""
     return f"""\
 ---
 library_name: sentence-transformers
@@ -218,7 +223,7 @@ Measured and exported with effdim {run.record.versions["effdim"]}.
 
 `projection.safetensors` holds `mean` and `projection`. With `x` the layer's pooled vector
 **{length}**, this model gives `(x - mean) @ projection` at unit length.
-"""
+{caveat}"""
 
 
 def _code(text: str) -> str:
