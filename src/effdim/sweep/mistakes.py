@@ -17,7 +17,16 @@ _GROUP_HINTS = {
     "dataset": "For your own text, use dataset.source=path.",
 }
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit": "slurm"}
-_LISTS = {"views": "[raw,no_sinks]", "ablation.layers": "[3,6,9]"}
+_LISTS = {
+    "views": "[raw,no_sinks]",
+    "layers": "[0,50%,100%]",
+    "sample.positions": "[16,128]",
+    "metrics.extra": "[my_module.my_metric]",
+    "ablation.layers": "[3,6,9]",
+    "task.pair": "[sentence1,sentence2]",
+    "task.widths": "[32,64,128]",
+    "task.bases": "[pca,whitened]",
+}
 _GROUPS = {"model": "gpt2", "dataset": "prose", "control": "none", "ablation": "none"}
 _FREE_TEXT = (
     "model.revision",
@@ -103,9 +112,8 @@ def _bad_override(error: BaseException) -> str:
         by_end = [each for each in keys if each.endswith(f".{key.rpartition('.')[2]}")]
         hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(key, keys)
         return f"There is no setting {key}.{hint} See effdim --help."
-    for name, example in _LISTS.items():
-        if name in message.partition("\n")[0] or key == name:
-            return f"{name} must be a list, quoted for the shell: '{name}={example}'."
+    if key in _LISTS:
+        return f"{key} must be a list, quoted for the shell: '{key}={_LISTS[key]}'."
     if isinstance(cause, InterpolationResolutionError):
         return (
             f"{first_line(cause)}. In a value, Hydra reads ${{…}} as a reference; write \\${{…}}."
