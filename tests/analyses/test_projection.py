@@ -89,7 +89,8 @@ def test_the_search_is_exact_to_its_resolution_and_frugal(needed):
 
 def test_a_basis_with_too_few_rows_is_pointed_out(measure):
     with pytest.warns(UserWarning, match="spans only 14 of 32"):
-        ablate(measure, length=16, fit_windows=1, layers=[1], threshold=0.5)
+        result = ablate(measure, length=16, fit_windows=1, layers=[1], threshold=0.5)
+    assert "spans only 14 of 32" in result.summary()
 
 
 def test_a_window_of_one_token_is_refused(measure, no_weights):

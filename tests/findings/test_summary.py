@@ -95,3 +95,8 @@ def test_the_corpus_count_leads_where_it_was_measured(measure):
     text = measure(pool=2, length=16, halves=True).summary()
     assert "extrapolated to the corpus" in text
     assert text.index("The pool is too small") < text.index("the count")
+
+
+def test_a_peak_among_some_layers_says_so(measure):
+    assert "Among the 2 layers measured, " in measure(at_layers=[0, 2]).summary()
+    assert "Among the" not in measure().summary()

@@ -115,6 +115,8 @@ def _peak(run: RunData, view: str, metric: str, is_doubtful: bool) -> str:
     top = rows.iloc[rows["mean"].argmax()]
     where = layer_words(run.layers, rows.loc[rows["mean"] == top["mean"], "layer"])
     subject = "With the caveat above, the count" if is_doubtful else "The count"
+    if run.settings.layers is not None and len(rows) > 1:
+        subject = f"Among the {len(rows)} layers measured, {subject[0].lower()}{subject[1:]}"
     meaning = counting(run.settings.threshold, view, metric)
     width = run.record.model.width
     if len(rows) == 1 or rows["mean"].nunique() == 1:

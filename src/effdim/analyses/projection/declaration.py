@@ -153,6 +153,7 @@ ANALYSIS = Analysis(
         figures={"ablation": figure},
         points=points,
         sentences=sentences,
+        doubts=("projection",),
         methods=methods,
         table=FUNCTIONAL.name,
     ),
