@@ -5,7 +5,7 @@ from typing import Any
 
 from effdim.console.terminal import print_table, say
 from effdim.findings.displays import displays_of
-from effdim.findings.phrases import lead_count
+from effdim.findings.phrases import lead_count, number
 from effdim.findings.summary import sentences, undermining
 from effdim.geometry.statistics import LEVEL
 from effdim.runs.data import RunData
@@ -62,6 +62,8 @@ def _show_metric(run: RunData, metric: str) -> None:
 def _cell(row: dict[Any, Any]) -> str:
     half = max(row["high"] - row["mean"], row["mean"] - row["low"])  # one end may be clipped
     text = f"{round(row['mean']):{'+' if row['condition'] == 'gap' else ''}d}"
+    if row["condition"] == "gap" and abs(row["mean"]) < 0.95:  # or -0.5 would read "+0"
+        text = number(row["mean"], signed=True)
     if half > 0:
         text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
     return f"{text}*" if row["p_adjusted"] < LEVEL else text
