@@ -46,6 +46,12 @@ def _by_its_id(
         if from_files
         else "The run measured a loaded model: pass that as model=, with tokenizer=."
     )
+    was_a_folder = from_files and run.record.model.commit is None
+    if was_a_folder and not os.path.isdir(os.path.expanduser(settings.id)):  # and is no hub id
+        raise EffdimError(
+            f"The export needs the model, and there is no folder {settings.id} from here.\n"
+            "If it has moved, or the run began in another folder, name it with model= or --model."
+        )
     try:
         checkpoint = open_checkpoint(settings, tokenizer)
     except EffdimError as error:

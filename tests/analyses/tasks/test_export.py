@@ -211,3 +211,12 @@ def test_stored_unit_vectors_are_sent_to_the_view_that_serves_them(bert_folder, 
         moved = normalize((own.encode(TEXTS) - arrays["mean"]) @ arrays["projection"])
         assert np.allclose(moved, encoded(folder), atol=1e-4) == serves
         assert ("views=[unit_rows]" in (folder / "README.md").read_text()) != serves
+
+
+def test_a_relative_folder_is_not_sought_on_the_hub(model_folder, classes, tmp_path, monkeypatch):
+    monkeypatch.chdir(model_folder.parent)
+    result = effdim.measure(model_folder.name, **FEW, source=classes["source"])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("effdim.models.location._answers", pytest.fail)
+    with pytest.raises(EffdimError, match="no folder tiny from here"):
+        result.export("out")
