@@ -55,6 +55,9 @@ def test_what_a_task_sets_is_not_in_its_name():
     settings.control.kind = "none"
     settings.dataset.pack = False
     assert run_names([settings]) == ["gpt2 0.95 classify"]
+    assert run_names([settings, Settings()], brief=True) == ["gpt2 classify", "gpt2 none"]
+    three = run_names([settings, replace(settings, site="residual"), Settings()], brief=True)
+    assert three[:2] == ["gpt2 normed classify", "gpt2 residual classify"]
 
 
 def test_a_quantised_model_is_labelled(measure):

@@ -51,6 +51,8 @@ def comparison_summary(comparison: ComparisonData) -> str:
         *sentences(a, names, comparison.difference, decisive_cautions(comparison)),
         *space_sentences(a, b, comparison.similarity, comparison.overlap),
     ]
+    if "none" not in (a.settings.task.kind, b.settings.task.kind):
+        lines.append("This compares the counts alone. Each run's task scores are in its choices.")
     return "\n".join(lines)
 
 

@@ -121,6 +121,10 @@ def _swept(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
     swept = varying_settings(runs)
     if "dataset" in swept:
         swept.pop("dataset.start_at", None)
+    tasks = swept.get("task", [])
+    for key in _UNSAID_IN_A_TASK:
+        if tasks and key in swept and len({*zip(tasks, swept[key], strict=True)}) == len({*tasks}):
+            del swept[key]  # it goes with the task
     return swept
 
 

@@ -277,6 +277,11 @@ def test_a_sweep_overlays_its_models_in_the_report_and_in_mlflow(
     assert len(runs) == 2 and "Accuracy by width" in page and "layer 1, all 32 dimensions" in page
 
 
+def test_a_comparison_says_that_it_leaves_out_the_scores(baseline):
+    with pytest.warns(EffdimWarning, match="too few samples"):
+        assert "the counts alone" in effdim.compare(baseline, baseline).summary()
+
+
 def test_the_command_lines_defaults_are_those_of_python():
     for path in (CONF / "task").glob("*.yaml"):
         if path.stem != "none":
