@@ -178,6 +178,7 @@ def test_a_folder_that_is_no_whole_run_is_refused(measure, tmp_path, no_figures)
         ({"threshold": 95}, "Did you mean 0.95"),
         ({"count": 2.5}, "whole number"),
         ({"views": "raw"}, "must be a list"),
+        ({"layers": [1]}, "in Python is at_layers="),
         ({"views": ["raw", "raw"]}, "without repeats"),
         ({"views": ["standardized.no_sinks"]}, "no_sinks.standardized"),
         ({"pack": "false"}, "true or false"),

@@ -89,9 +89,12 @@ class AblationSettings:
         check_choice("ablation", self.kind, "none", "project", "skip")
         unset = AblationSettings()
         if self.kind == "none" and self != unset:
-            raise EffdimError(
+            text = (
                 "The ablation's settings have no effect without ablation=project or ablation=skip."
             )
+            if self.layers is not None:
+                text += "\nTo measure only some layers, use layers=, which in Python is at_layers=."
+            raise EffdimError(text)
         if self.kind == "skip" and (self.layers, self.tolerance) != (None, unset.tolerance):
             raise EffdimError(
                 "ablation.layers and ablation.tolerance belong to ablation=project. "

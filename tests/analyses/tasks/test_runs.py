@@ -361,6 +361,7 @@ def test_records_without_a_text_are_counted(task, label, model_folder, tmp_path)
         (lambda x: x.rename(columns={"text": "body"}), {}, "text in 'text', and .* in 'body'"),
         (lambda x: x[:7], {}, "needs 3 validation records or more"),
         (lambda x: x, {"test": "absent.csv"}, "task.test=absent.csv does not exist"),
+        (lambda x: x, {"pool": 50}, "its 48 fit texts alone: train.csv fills 48 windows"),
         (lambda x: x, {"pack": True}, "one vector a record"),
     ],
 )

@@ -99,7 +99,10 @@ class Reader:
         """As sample.pool, sample.count and sample.draw ask."""
         wanted = set(fit.numbers.tolist())
         entries = [each if at in wanted else [""] for at, each in enumerate(fit.entries)]
-        return self._corpus(entries, self.settings.dataset, self.settings.sample, self.warn)
+        try:
+            return self._corpus(entries, self.settings.dataset, self.settings.sample, self.warn)
+        except EffdimError as error:
+            raise EffdimError(f"A task counts its {len(fit):,} fit texts alone: {error}") from None
 
     def _corpus(
         self, entries: list[Entry], dataset: DatasetSettings, sample: SampleSettings, warn: Warn

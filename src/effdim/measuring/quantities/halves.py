@@ -99,7 +99,7 @@ def _small_pool(measured: Measured) -> Iterator[Note]:
             "pool",
             f"The pool is too small for effdim_extrapolated, which is then too low: a sample has "
             f"{counted(rows, unit)}, and a width of {measured.width} needs about {needed:,}. "
-            f"Use sample.pool={pool}.",
+            f"Use sample.pool={pool}. That may take a larger source.",
         )
 
 
