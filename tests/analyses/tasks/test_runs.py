@@ -309,6 +309,12 @@ def test_what_makes_scores_doubtful_is_said(model_folder, tmp_path):
         assert words in said
 
 
+def test_few_validation_records_are_noted(baseline, model_folder, classes):
+    assert "rest on only 30 validation records" in str(baseline.info["notes"])
+    wider = effdim.measure(model_folder, **classes, **FEW, margin=0.05)
+    assert "rest on only" not in str(wider.info["notes"])
+
+
 def test_the_choices_give_way_to_what_makes_them_doubtful(model_folder, classes):
     with pytest.warns(EffdimWarning):
         result = effdim.measure(model_folder, **classes | FEW | {"test": classes["source"]})

@@ -194,10 +194,15 @@ def _doubts(job: Job, scores: pd.DataFrame, choices: pd.DataFrame) -> Iterator[N
             limit = "the fit records span" if basis in FITTED_BASES else "a vector has"
             text = f"The widths {as_text(lacking)} are more than {limit}, and are not scored."
             yield warning("task", text)
+    margin = max(job.settings["task.margin"], _ONE_POINT)
+    unit = UNITS.get(job.settings["task.kind"], "records")
+    count = job.inputs.data.counts["validation"]
+    if count * margin < 1:
+        text = f"The choices rest on only {count} validation {unit}: one can outweigh task.margin."
+        yield Note("task", text)
     count = job.inputs.data.counts["test"]
     hidden = resolution(choices, count)
-    if hidden > max(job.settings["task.margin"], _ONE_POINT):
-        unit = UNITS.get(job.settings["task.kind"], "records")
+    if hidden > margin:
         yield warning(
             "small_test",
             f"The test set is too small to tell the choices apart: its {count:,} {unit} could "
