@@ -106,3 +106,8 @@ def test_it_claims_a_test_and_intervals_only_where_there_are_any(measure):
     assert ["t intervals" in each for each in (one, two, six)] == [False, True, True]
     assert ["max-T" in each for each in (one, two, six)] == [False, False, True]
     assert "6 samples, taken in order, of 1 window of 16 tokens (96 tokens in all)" in six
+
+
+def test_the_total_of_tokens_is_not_put_after_what_was_left_out(measure):
+    text = measure(pack=False, min_tokens=4, count=1).methods()
+    assert "tokens in all). Records under 4 tokens were left out." in text

@@ -123,10 +123,11 @@ def _windows(run: RunData) -> str:
     text = run.record.text
     pool = counted(sample.pool, "window")
     size = f"{text.longest_window} tokens"
+    skipped = ""
     if not settings.dataset.pack:
         least = settings.dataset.min_tokens
-        skipped = f"records under {least} tokens" if least > 1 else "blank records"
-        size = f"one record each, cut at {sample.length} tokens; {skipped} were left out"
+        skipped = f" Records under {least} tokens were left out." if least > 1 else ""
+        size = f"one record each, cut at {sample.length} tokens"
     order = "taken in order"
     if sample.draw == "random":
         order = "drawn at random"
@@ -134,7 +135,7 @@ def _windows(run: RunData) -> str:
         order = f"starting {counted(sample.stride, 'token')} apart"
     return (
         f"It gave {counted(text.samples, 'sample')}, {order}, of {pool} of {size} "
-        f"({counted(text.tokens, 'token')} in all)."
+        f"({counted(text.tokens, 'token')} in all).{skipped}"
     )
 
 
