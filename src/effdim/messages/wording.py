@@ -54,3 +54,7 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def as_sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
