@@ -61,9 +61,9 @@ def _show_metric(run: RunData, metric: str) -> None:
 
 def _cell(row: dict[Any, Any]) -> str:
     half = max(row["high"] - row["mean"], row["mean"] - row["low"])  # one end may be clipped
-    text = f"{round(row['mean']):{'+' if row['condition'] == 'gap' else ''}d}"
-    if row["condition"] == "gap" and abs(row["mean"]) < 0.95:  # or -0.5 would read "+0"
-        text = number(row["mean"], signed=True)
+    is_gap = row["condition"] == "gap"
+    is_small_gap = is_gap and abs(row["mean"]) < 0.95  # rounded, -0.5 would lose its sign
+    text = number(row["mean"] if is_small_gap else round(row["mean"]), signed=is_gap)
     if half > 0:
         text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
     return f"{text}*" if row["p_adjusted"] < LEVEL else text

@@ -121,10 +121,11 @@ def _swept(runs: list[dict[str, Any]]) -> dict[str, list[str]]:
     swept = varying_settings(runs)
     if "dataset" in swept:
         swept.pop("dataset.start_at", None)
-    tasks = swept.get("task", [])
-    for key in _UNSAID_IN_A_TASK:
-        if tasks and key in swept and len({*zip(tasks, swept[key], strict=True)}) == len({*tasks}):
-            del swept[key]  # it goes with the task
+    if "task" in swept:
+        for key in swept.keys() & _UNSAID_IN_A_TASK:
+            combinations = set(zip(swept["task"], swept[key], strict=True))
+            if len(combinations) == len(set(swept["task"])):  # it goes with the task
+                del swept[key]
     return swept
 
 
