@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import cache, reduce
-from numbers import Real
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from effdim.messages.credentials import masked
 from effdim.messages.declaration import UNCHANGED, Setting, declared_in, setting
 from effdim.messages.wording import flatten
 from effdim.models.settings import ModelSettings
+from effdim.settings.ablation import AblationSettings
 from effdim.settings.task import TASKS, TaskSettings, check_task_rules
 
 
@@ -110,52 +110,6 @@ class KeepSettings:
 @dataclass
 class FigureSettings:
     layer: int = setting(5, "The layer of the scree plot, or the last block of a shallower model.")
-
-
-@dataclass
-class AblationSettings:
-    kind: str = setting(
-        "none",
-        "`none`, `project` or `skip`.",
-        keyword="ablation",
-        choices=("none", "project", "skip"),
-    )
-    layers: list[int] | None = setting(
-        None, "Layers to project, from 0 to the last block. Null is all blocks.", example="[3,6,9]"
-    )
-    fit_windows: int | None = setting(
-        None,
-        "Windows that give the basis, or the order in which blocks go. Null is 4, or for a "
-        "basis the fewest whose rows exceed the width.",
-        least=1,
-    )
-    eval_windows: int = setting(4, "The following windows, on which damage is measured.", least=1)
-    tolerance: float = setting(0.05, "Nats of KL divergence that still count as intact.")
-    drop: int | None = setting(
-        None,
-        "With [`ablation=skip`](blocks.md#skipping-blocks), how many blocks to drop. Null is a "
-        "quarter of them, and at least 1.",
-        least=1,
-    )
-
-    def check(self) -> None:
-        unset = AblationSettings()
-        if self.kind == "none" and self != unset:
-            text = (
-                "The ablation's settings have no effect without ablation=project or ablation=skip."
-            )
-            if self.layers is not None:
-                text += "\nTo measure only some layers, use layers=, which in Python is at_layers=."
-            raise EffdimError(text)
-        if self.kind == "skip" and (self.layers, self.tolerance) != (None, unset.tolerance):
-            raise EffdimError(
-                "ablation.layers and ablation.tolerance belong to ablation=project. "
-                "ablation=skip tries every block."
-            )
-        if self.drop is not None and self.kind != "skip":
-            raise EffdimError("ablation.drop has no effect without ablation=skip.")
-        if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < float("inf")):
-            raise EffdimError(f"ablation.tolerance must be above 0 nats, not {self.tolerance!r}.")
 
 
 @dataclass
