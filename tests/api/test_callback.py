@@ -352,3 +352,13 @@ def test_the_manuals_examples_run(command):
         else:
             assert command(*shlex.split(code)[1:], "tracking.enabled=false")[0] == 0
     assert "Compared 6 runs" in command("report", "ft", "steps", "ours")[1]
+
+
+def test_a_report_gives_the_steps_at_which_the_training_loss_was_logged(
+    command, model_folder, no_figures
+):
+    callback = effdim.Callback(every=4, **MEASURED)
+    trainer = train(model_folder, "out", [callback], max_steps=4, logging_steps=2)
+    first, last = (x["loss"] for x in trainer.state.log_history if "loss" in x)
+    said = command("report", "out", "--output", "r")[1]
+    assert f"training loss goes from {first:.3g} (step 2) to {last:.3g} (step 4)" in said

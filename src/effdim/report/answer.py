@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from effdim.findings.differences import equal_depths
-from effdim.findings.displays import analyses_of, displays_of
+from effdim.findings.displays import displays_of
 from effdim.findings.phrases import counting, real_words, view_name
 from effdim.messages.wording import as_sentence, counted, listed
 from effdim.report.effects import Fit, fit_effects
@@ -22,7 +22,6 @@ _COLUMNS = {"peak": "peak", "peak_depth": "at depth", "mean": "mean", "gap_mean"
 
 @dataclass(frozen=True)
 class Answer:
-    lead: str  # the headline that it is about
     opening: list[str]
     effects: Cells
     members: list[int]
@@ -40,8 +39,7 @@ def answer(study: Study, choice: Choice) -> Answer:
     found = {at: study.runs[at].headlines(choice) for at in members}
     first = study.runs[0]
     words = {x: y.words for each in displays_of(first.stored) for x, y in each.headlines.items()}
-    shared = analyses_of(*(run.stored for run in study.runs))
-    lead = next((name for each in shared for name in each.display.headlines), "mean")
+    lead = study.lead
     is_count = choice.metric == "effdim"
     what = words.get(lead, "mean count" if is_count else f"mean {choice.metric}")
     fit = fit_effects(variables, {at: x[lead] for at, x in found.items() if lead in x})
@@ -78,7 +76,6 @@ def answer(study: Study, choice: Choice) -> Answer:
     # Paired by record, a difference is far more precise than the runs' own intervals.
     is_paired = len(variables) == 1 and any(x.comparison.headlines for x in study.pairs)
     return Answer(
-        lead,
         [] if is_paired else list(_what_matters(fit, what)),
         effects,
         members,
@@ -173,9 +170,10 @@ def _trainings(
                     for x, words in {"mean": what, "loss": "loss on the text"}.items()
                     if words and x in found[first] and x in found[last]
                 ]
-                for _, start in study.runs[last].record.training_loss[:1]:
-                    end = study.runs[last].record.training_loss[-1][1]
-                    changes.append(f"the training loss goes from {start:.3g} to {end:.3g}")
+                losses = study.runs[last].record.training_loss  # logged at steps of their own
+                if losses:
+                    ends = (f"{loss:.3g} (step {at:.0f})" for at, loss in (losses[0], losses[-1]))
+                    changes.append(f"the training loss goes from {' to '.join(ends)}")
                 span = f"from step {step.labels[first]} to {step.labels[last]}"
                 own = shared_words(variables, step, last)
                 if changes:

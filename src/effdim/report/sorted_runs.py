@@ -5,7 +5,6 @@ from matplotlib.figure import Figure
 
 from effdim.figures.colours import PALETTE
 from effdim.figures.style import plain
-from effdim.report.answer import answer
 from effdim.report.runs import Choice
 from effdim.report.studies import Study
 from effdim.runs.headlines import Estimate
@@ -14,7 +13,7 @@ MOST_LEVELS = 12  # of a setting that gets a line for each
 
 
 def sorted_runs(study: Study, choice: Choice) -> Figure:
-    lead = answer(study, choice).lead
+    lead = study.lead
     found = [run.headlines(choice).get(lead, Estimate(np.nan)) for run in study.runs]
     order = np.argsort([each.value for each in found], kind="stable")
     variables = [each for each in study.variables if len(each.levels) <= MOST_LEVELS]

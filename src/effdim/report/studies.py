@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from effdim.analyses import ANALYSES
+from effdim.findings.displays import analyses_of
 from effdim.messages import Progress, no_progress
 from effdim.messages.wording import counted, listed
 from effdim.report.pairs import Pair, pairs_of
@@ -21,6 +22,12 @@ class Study:
     runs: list[Run]
     variables: list[Variable]
     pairs: list[Pair]
+
+    @property
+    def lead(self) -> str:
+        """The headline that it is about."""
+        shared = analyses_of(*(run.stored for run in self.runs))
+        return next((name for each in shared for name in each.display.headlines), "mean")
 
     @property
     def title(self) -> str:
