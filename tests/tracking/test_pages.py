@@ -134,6 +134,12 @@ def test_sweeps_add_no_tags_and_an_earlier_releases_link_still_opens(site, page)
     page.goto(f"{site.address}/#/experiments/1/runs?{query}")
     page.get_by_role("link", name="0.6 tiny").wait_for()
     assert "0.5 tiny" not in page.inner_text("body")
+    with page.context.expect_page() as tab:
+        page.get_by_role("link", name="All reports").click()
+    tab.value.get_by_text("4 matching runs").wait_for()
+    reports = tab.value.get_by_role("link", name=re.compile("^(sweep[01]|lengths|tuned)$"))
+    reports.nth(3).wait_for()  # the table is drawn after its count
+    assert reports.count() == 4
 
 
 def test_a_note_wraps_and_stays_text(site, page):
