@@ -17,6 +17,7 @@ from effdim.errors import EffdimError, EffdimWarning, first_line
 from effdim.findings.collapse import collapse_in
 from effdim.findings.comparison import compare_runs
 from effdim.findings.differences import comparison_summary
+from effdim.findings.phrases import without_final_norm
 from effdim.measuring.plan import Plan
 from effdim.messages.checks import check_at_least
 from effdim.models import training
@@ -264,9 +265,7 @@ def _scalars(result: Result, label: str) -> dict[str, float]:
         rows = series(result, "real", view)
         for layer, mean in zip(rows["layer"], rows["mean"], strict=True):
             scalars[f"{label}/{view}/layer_{layer:0{digits}}"] = float(mean)
-        before_the_norm = rows[rows["layer"] <= layers.blocks]
-        averaged = rows if before_the_norm.empty else before_the_norm
-        scalars[f"{label}/{view}/mean"] = float(averaged["mean"].mean())
+        scalars[f"{label}/{view}/mean"] = float(without_final_norm(rows, layers)["mean"].mean())
     if "loss" in result.metrics:
         losses = series(result, "real", result.settings.views[0], "loss")
         scalars[f"{label}/loss"] = float(losses["mean"].iloc[0])

@@ -45,7 +45,7 @@ def values_of(run: RunData, threshold: float) -> RunValues:
 
 
 def _values(run: RunData, threshold: float) -> RunValues:
-    samples = run.samples[run.samples["sample"].isin(run.record.text.units)]
+    samples = run.distinct_samples
     values = {key: each["real"] for key, each in metric_arrays(samples).items()}
     if threshold != run.settings.threshold:
         for view in run.settings.views:

@@ -22,7 +22,7 @@ from effdim.corpus.records import (
 from effdim.corpus.settings import DatasetSettings, dataset_name
 from effdim.corpus.tokens import MAX_UNBROKEN
 from effdim.errors import EffdimError, did_you_mean
-from effdim.messages.wording import excerpt, natural_order
+from effdim.messages.wording import excerpts, natural_order
 
 LISTED_LABELS = 100
 _REMEMBERED_LABELS = 10_000  # a column of ids has as many as there are records
@@ -199,9 +199,7 @@ def _absent(wanted: Any, present: list[str], dataset: DatasetSettings) -> Effdim
     hint = did_you_mean(label, present)
     if not isinstance(wanted, str):
         hint += " Quotes keep a number's spelling, as in 'dataset.only=\"1.50\"'."
-    listed = ", ".join(excerpt(each) for each in present[:LISTED_LABELS]) or "none"
-    if len(present) > LISTED_LABELS:
-        listed += ", …"
+    listed = excerpts(present, LISTED_LABELS) or "none"
     return EffdimError(
         f"No record of {dataset_name(dataset.source)} has the label {label!r} (dataset.only)."
         f"{hint}\nIts labels: {listed}."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 
@@ -42,6 +42,12 @@ def excerpt(text: str) -> str:
     """
     is_name = len(text.split()) <= 4 and len(text) <= (60 if text.isascii() else 16)
     return repr(text if is_name else f"{text[:8]}…")
+
+
+def excerpts(texts: Iterable[str], most: int) -> str:
+    """Return the first few as a list, which ends in dots if there are more."""
+    quoted = list(map(excerpt, islice(texts, most + 1)))
+    return ", ".join(quoted[:most]) + (", …" if quoted[most:] else "")
 
 
 def slug(text: str) -> str:

@@ -101,8 +101,8 @@ class Location:
         with _asking(self.name, "weights"):
             return any(_is_on_hub(self.name, name, self.commit) for name in WEIGHT_FILES)
 
-    def json(self, name: str, must_know: bool = False) -> dict[str, Any]:
-        path = self.file(name, must_know)
+    def json(self, name: str) -> dict[str, Any]:
+        path = self.file(name)
         try:
             return dict(json.loads(path.read_bytes())) if path else {}
         except (ValueError, TypeError) as error:

@@ -82,6 +82,11 @@ class ModelSettings:
     def is_16_bit(self) -> bool:
         return self.dtype in ("bfloat16", "float16")
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether rounding alone moves its states by much."""
+        return self.is_16_bit or self.tf32
+
     def with_step(self) -> "ModelSettings":
         """With the step that its folder or its revision names, unless one is given."""
         known = (self.step, step_in(self.revision or ""), step_in(self.id))

@@ -114,8 +114,7 @@ def summarised(result: RunData) -> Run:
 
 def _values(result: RunData) -> Iterator[tuple[Choice, dict[str, np.ndarray]]]:
     """Yield all that the page can show, by condition, as (samples, layers)."""
-    samples = result.samples[result.samples["sample"].isin(result.record.text.units)]
-    for (view, metric), values in metric_arrays(samples).items():
+    for (view, metric), values in metric_arrays(result.distinct_samples).items():
         yield Choice(metric, view), values
     for view in result.settings.views:
         counts = {x: counts_at(result, x, view, SLIDER) for x in condition_names(result.settings)}

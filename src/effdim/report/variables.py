@@ -148,7 +148,8 @@ def variables_of(runs: list[Run]) -> list[Variable]:
     of_model = [key for x in analyses_of(*(run.stored for run in runs)) for key in x.follows_model]
     # The threshold comes last: the page's slider replaces it, and the rest must still suffice.
     thresholds = table.pop("threshold", None)
-    factors = [key for key in table if key not in flat_settings(Settings()) | _NO_FACTORS]
+    ours = flat_settings(Settings()) | _NO_FACTORS
+    factors = [key for key in table if key not in ours]
     for key in ("model", "model.id", "training"):
         if key in table and factors and decide([table[each] for each in factors], table[key]):
             del table[key]  # it only names a combination of factors

@@ -30,6 +30,11 @@ class RunData:
         return self.tables["samples"]
 
     @property
+    def distinct_samples(self) -> pd.DataFrame:
+        """The rows of `samples` over which means are taken, which have no copies."""
+        return self.samples[self.samples["sample"].isin(self.record.text.units)]
+
+    @property
     def profile(self) -> pd.DataFrame:
         return self.tables["profile"]
 

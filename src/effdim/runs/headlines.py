@@ -68,7 +68,7 @@ def profile_headlines(by_condition: dict[str, np.ndarray], layers: Layers) -> di
 
 def metric_headlines(run: RunData, metric: str) -> dict[str, Estimate]:
     """Return those of a metric in the run's leading view."""
-    values = metric_arrays(run.samples[run.samples["sample"].isin(run.record.text.units)])
+    values = metric_arrays(run.distinct_samples)
     return profile_headlines(values[lead_view(run.settings.views), metric], run.layers)
 
 

@@ -19,7 +19,6 @@ from effdim.models.exporting import NotExportable
 from effdim.models.head import Head
 from effdim.models.network import release_network, running, trained_network
 from effdim.models.pruning import check_generation, save_pruned
-from effdim.models.settings import ModelSettings
 from effdim.runs.data import RunData
 from effdim.runs.labels import text_words
 
@@ -75,14 +74,10 @@ def _device(run: RunData) -> str:
 def _source(run: RunData, model: Any, tokenizer: Any) -> Checkpoint:
     origin = str(run.arrays[PREDICTIONS.name]["origin"])
     # A loaded model may have been trained since. Only a fine check could tell it from its files.
-    is_doubtful = origin == "unnamed" or (origin == "loaded" and _is_coarse(run.settings.model))
+    is_doubtful = origin == "unnamed" or (origin == "loaded" and run.settings.model.is_coarse)
     if model is None and is_doubtful:
         raise EffdimError("The run measured a loaded model: pass that as model=, with tokenizer=.")
     return measured_checkpoint(run, origin == "files", model, tokenizer)
-
-
-def _is_coarse(settings: ModelSettings) -> bool:
-    return settings.is_16_bit or settings.tf32
 
 
 def _checked_loss(run: RunData, drop: int, source: Checkpoint, folder: Path, device: str) -> float:
@@ -108,7 +103,7 @@ def _checked_loss(run: RunData, drop: int, source: Checkpoint, folder: Path, dev
             ids = torch.from_numpy(window)[None].to(network.device)
             losses.append(head.losses(head.input_of(ids), ids)[0].numpy())
     difference = np.abs(np.concatenate(losses) - stored[f"losses/{drop}"]).mean()
-    if not difference <= (COARSE_TOLERANCE if _is_coarse(settings) else TOLERANCE):
+    if not difference <= (COARSE_TOLERANCE if settings.is_coarse else TOLERANCE):
         raise NotExportable(
             f"loaded back, its losses are {difference:.2g} nats a token from the measured ones",
             "Pass the very model that was measured as model=, without hooks.",

@@ -19,12 +19,13 @@ from effdim.corpus.window import Window
 from effdim.errors import EffdimError
 from effdim.measuring.memory import host_memory
 from effdim.messages import Warn
-from effdim.messages.wording import counted, excerpt, size_text
+from effdim.messages.wording import counted, excerpts, size_text
 from effdim.runs.contents import Note
 from effdim.settings.task import TEST_SHARE
 from effdim.storage.cache import key_of
 
 FEWEST = 3  # units in any part
+LABELS_SHOWN = 3
 _CLASSIFIER_BYTES = 28  # for each class and record
 
 
@@ -166,8 +167,8 @@ def _check_classes(sizes: Counter[str], test: list[str], column: str | None) -> 
     if len(labels) > sizes.total() / 2:
         raise EffdimError(
             f"The {sizes.total():,} records to fit on have {len(labels):,} different labels, such "
-            f"as {_some(labels)}: too few records for each.\nName a column of classes with "
-            "dataset.label=. For scores of pairs, use task=similarity."
+            f"as {excerpts(labels, LABELS_SHOWN)}: too few records for each.\nName a column of "
+            "classes with dataset.label=. For scores of pairs, use task=similarity."
         )
     needed = _CLASSIFIER_BYTES * len(labels) * sizes.total() * torch.get_num_threads()
     if needed > host_memory():
@@ -178,8 +179,8 @@ def _check_classes(sizes: Counter[str], test: list[str], column: str | None) -> 
         )
     if test and sizes.keys().isdisjoint(test):
         raise EffdimError(
-            f"The test labels ({_some(sorted(set(test)))}) are none of those to fit on "
-            f"({_some(labels)}). Spell them alike."
+            f"The test labels ({excerpts(sorted(set(test)), LABELS_SHOWN)}) are none of those to "
+            f"fit on ({excerpts(labels, LABELS_SHOWN)}). Spell them alike."
         )
 
 
@@ -187,8 +188,9 @@ def _warn_of_classes(sizes: Counter[str], test: list[str], warn: Warn) -> None:
     rare = sorted(label for label, size in sizes.items() if size < FOLDS)
     if rare:
         warn(
-            f"{len(rare):,} of the {len(sizes):,} classes ({_some(rare)}) are too rare to split: "
-            f"with under {FOLDS} records outside the test, validation may not see them."
+            f"{len(rare):,} of the {len(sizes):,} classes ({excerpts(rare, LABELS_SHOWN)}) are "
+            f"too rare to split: with under {FOLDS} records outside the test, validation may not "
+            "see them."
         )
     spellings = defaultdict(list)
     for label in sorted(sizes):
@@ -197,15 +199,11 @@ def _warn_of_classes(sizes: Counter[str], test: list[str], warn: Warn) -> None:
     if alike:
         warn(
             f"{sum(map(len, alike)):,} of the {len(sizes):,} classes differ only in spelling, such "
-            f"as {_some(alike[0])}. If they mean the same, spell them alike."
+            f"as {excerpts(alike[0], LABELS_SHOWN)}. If they mean the same, spell them alike."
         )
     unseen = [label for label in test if label not in sizes]
     if unseen:
         warn(
             f"No record to fit on has the label of {counted(len(unseen), 'test record')} "
-            f"({_some(sorted(set(unseen)))}), so they count as wrong."
+            f"({excerpts(sorted(set(unseen)), LABELS_SHOWN)}), so they count as wrong."
         )
-
-
-def _some(labels: list[str]) -> str:
-    return ", ".join(excerpt(label) for label in labels[:3]) + (", …" if labels[3:] else "")

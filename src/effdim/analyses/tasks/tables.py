@@ -64,8 +64,7 @@ OUTCOMES = Table(
 )
 FACTS = Arrays(
     "task",
-    "How many records each part has, each layer's effdim as scored, and a few bundled texts by "
-    "which an export is checked.",
+    "How many records each part has, and a few bundled texts by which an export is checked.",
 )
 AXES = Arrays(
     "task_axes",

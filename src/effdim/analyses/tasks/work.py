@@ -48,7 +48,6 @@ def score_task(context: Context) -> Outputs:
     axes: dict[str, np.ndarray] = {}
     facts = _facts(scorer.problem)
     for view in context.settings["views"]:
-        effdims = []
         for layer in context.layers.numbers:
             entry = scorer.entry(view, layer)
             for at, basis in enumerate(entry["bases"].tolist()):
@@ -56,8 +55,6 @@ def score_task(context: Context) -> Outputs:
                 grid[candidate] = Outcomes(entry["validation"][at], entry["test"][at])
             stored = [name.removeprefix(_AXES) for name in entry if name.startswith(_AXES)]
             axes |= {f"{view}/{layer}/{name}": entry[_AXES + name] for name in stored}
-            effdims.append(entry["effdim"])
-        facts[f"effdim/{view}"] = np.array(effdims)
     if all(np.isnan(each.validation).all() for each in grid.values()):
         raise EffdimError(
             "Every layer gives all the pairs the same cosine. Check task.pair and sample.rows."
@@ -127,8 +124,7 @@ class _Scorer:
 
     def _check(self) -> None:
         """Check that the last layer's x is what the embedder itself gives."""
-        settings = self.context.settings
-        is_coarse = settings["model.tf32"] or settings["model.dtype"] in ("float16", "bfloat16")
+        is_coarse = self.context.settings["model.is_coarse"]
         for method, measured in self.checked.items():
             if self.problem.expected and "raw" in measured:
                 own = self.problem.expected(method)
@@ -176,7 +172,6 @@ class _Scorer:
             "widths": np.array([k for _, k in cuts]),
             "validation": np.array([each.validation for each in outcomes]),
             "test": np.array([each.test for each in outcomes]),
-            "effdim": np.array(effdim),
             **{_AXES + name: array for name, array in stored.items()},
         }
 

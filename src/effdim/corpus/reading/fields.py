@@ -10,9 +10,10 @@ from effdim.corpus.reading.decoding import peek
 from effdim.corpus.records import Chat, Item, Labelled, TokenIds, label_of, record_of
 from effdim.errors import EffdimError
 from effdim.messages import Warn
-from effdim.messages.wording import excerpt, flatten
+from effdim.messages.wording import excerpt, excerpts, flatten
 
 PEEK_RECORDS = 100
+COLUMNS_SHOWN = 40
 _WORD = re.compile(r"[^\W\d_]{2}|[^\W\d\x00-\x7f]")
 _PROSE = re.compile(r"\s|[^\x00-\x7f]")
 _PRINTED_LIST = re.compile(r"\[[\d\s,]*\]")
@@ -41,8 +42,8 @@ def column_of(
     for number, row in enumerate(flat_rows, 1):
         if column not in row:
             raise EffdimError(
-                f"Record {number} of {origin} has no {column!r}, only {_listed(row)}. "
-                "Mend or remove that record."
+                f"Record {number} of {origin} has no {column!r}, only "
+                f"{excerpts(row, COLUMNS_SHOWN)}. Mend or remove that record."
             )
         record = record_of(row[column])
         if record is None:
@@ -101,7 +102,9 @@ def _named(head: list[dict[str, Any]], name: str, origin: object) -> str:
     columns = _columns(head)
     found = [name] if name in columns else [x for x in columns if is_named(x, name)]
     if len(found) != 1:
-        raise EffdimError(f"{origin} has no column {name!r}. Its columns: {_listed(columns)}.")
+        raise EffdimError(
+            f"{origin} has no column {name!r}. Its columns: {excerpts(columns, COLUMNS_SHOWN)}."
+        )
     return found[0]
 
 
@@ -127,7 +130,8 @@ def _choose(head: list[dict[str, Any]], labels: str | None, origin: object, warn
             return "input_ids"
     if len(textual) != 1:
         raise EffdimError(
-            f"Cannot tell which column of {origin} holds the text: {_listed(_columns(head))}.\n"
+            f"Cannot tell which column of {origin} holds the text: "
+            f"{excerpts(_columns(head), COLUMNS_SHOWN)}.\n"
             "Name it with dataset.field=."
         )
     warn(f"Reading the column {excerpt(textual[0])} of {origin}, the only one with text.")
@@ -143,8 +147,3 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list | dict):
         return any(map(_is_text, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and value.lower() not in _NOT_TEXT and bool(_WORD.search(value))
-
-
-def _listed(columns: Iterable[str]) -> str:
-    names = [excerpt(name) for name in columns]
-    return ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
