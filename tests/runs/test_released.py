@@ -16,6 +16,7 @@ import pytest
 from mlflow import MlflowClient
 
 import effdim
+from effdim.runs.labels import flat_settings
 
 STORED = Path(__file__).parents[1] / "stored"
 KEEPING = " metrics.halves=true keep.states=16 keep.components=true"
@@ -131,3 +132,13 @@ def test_its_runs_export(command, tmp_path, name):
     options = [] if name == "skip" else ["--basis", "pca", "--k", "4"]
     code, output = command("export", STORED / "release_0.3/exportable" / name, "out", *options)
     assert code == 0 and "Loaded back" in output
+
+
+def test_its_run_is_repeated_and_differs_from_todays_in_no_setting(command):
+    code, output = command(
+        "rerun", "outputs/sweep/0", "tracking.enabled=false", "hydra.run.dir=new"
+    )
+    assert code == 0, output
+    old, new = map(effdim.load, ("outputs/sweep/0", "new"))
+    assert new.samples["effdim"].equals(old.samples["effdim"])
+    assert flat_settings(new.settings) == flat_settings(old.settings)

@@ -9,6 +9,7 @@ import pandas as pd
 from effdim.runs.contents import Arrays, Column, Contents, Note, Table
 from effdim.runs.record import Record, typed
 from effdim.runs.tables import CONDITIONS, PROFILE, SAMPLES, SINKS
+from effdim.settings.task import TaskSettings
 
 _FORMAT_1_METRICS = (
     "effdim effdim_fraction participation_ratio erank_variance erank_singular top1_share alpha "
@@ -42,6 +43,8 @@ def record_in(info: dict[str, Any]) -> Record:
         settings.sample.draw = "consecutive"
     if settings.ablation.kind == "none":
         settings.ablation.fit_windows = None
+    if settings.task.kind == "none":  # whose unused settings had other defaults
+        settings.task = TaskSettings()
     return replace(record, text=replace(record.text, draw=settings.sample.draw))
 
 
