@@ -1,5 +1,6 @@
 """The error that users see without a traceback, and the wording that such errors share."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -11,6 +12,12 @@ class EffdimError(ValueError):
 
 class EffdimWarning(UserWarning):
     """Something about a run that may make its numbers mislead."""
+
+
+def warn_caller(*messages: str) -> None:
+    """Warn at the line that called the function which calls this."""
+    for message in messages:
+        warnings.warn(message, EffdimWarning, stacklevel=3)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """`effdim.collect`: many runs as one table."""
 
-import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -10,7 +9,7 @@ from urllib.request import url2pathname
 
 import pandas as pd
 
-from effdim.errors import EffdimError, EffdimWarning
+from effdim.errors import EffdimError, warn_caller
 from effdim.findings.displays import headlines_of
 from effdim.messages.credentials import redact
 from effdim.messages.wording import as_text
@@ -37,7 +36,7 @@ def collect(
     paths = [Path(folders)] if isinstance(folders, str | PathLike) else list(map(Path, folders))
     if not experiment and (filter or uri or not paths):
         raise EffdimError("Name folders, or experiment=. filter= and uri= go with the latter.")
-    jobs = [(job, str(job.folder)) for path in paths for job in find_jobs(path, _warn)]
+    jobs = [(job, str(job.folder)) for path in paths for job in find_jobs(path, warn_caller)]
     failures: list[tuple[str, str]] = []
     found: dict[tuple[str, str | None], tuple[Record, str, pd.DataFrame]] = {}
     present: dict[str, None] = {}
@@ -57,8 +56,7 @@ def collect(
             if table in run.tables:
                 key = (run.identity, run.record.training)
                 found.setdefault(key, (run.record, folder, run.tables[table]))
-    for name, cause in failures:
-        _warn(f"{name} is left out: {cause}")
+    warn_caller(*(f"{name} is left out: {cause}" for name, cause in failures))
     if not found:
         others = f" table must be one of {', '.join(present)}." if present else ""
         raise EffdimError(f"No readable run there has the table {table!r}.{others}")
@@ -97,7 +95,3 @@ def _joined(runs: pd.DataFrame, tables: list[pd.DataFrame]) -> pd.DataFrame:
     runs = runs.loc[runs.index.repeat(list(map(len, tables)))].reset_index(drop=True)
     last = ["name", "folder", "training"]
     return pd.concat([runs.drop(columns=last), rows, runs[last]], axis="columns")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, EffdimWarning, stacklevel=3)

@@ -4,9 +4,7 @@ import inspect
 import os
 import re
 import textwrap
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from inspect import Parameter
 from typing import Any, TypeVar
 
@@ -16,7 +14,7 @@ import pandas as pd
 from effdim.corpus.chats import chat_column, chat_in, turns_of
 from effdim.corpus.reading.fields import column_of
 from effdim.corpus.records import Content, GivenTable, Item, Labelled, label_of, record_of
-from effdim.errors import EffdimError, EffdimWarning, did_you_mean
+from effdim.errors import EffdimError, did_you_mean, warn_caller
 from effdim.messages.wording import counted
 from effdim.settings import Settings, declarations, task_defaults
 from effdim.settings.presets import preset_values
@@ -91,9 +89,8 @@ def _table(table: Any, keywords: dict[str, Any]) -> GivenTable:
     given = GivenTable()
     given.rows = rows
     if keywords.get("pair") is None:
-        warn = partial(warnings.warn, category=EffdimWarning, stacklevel=2)
         given.extend(
-            column_of(rows, keywords.get("field"), keywords.get("label"), "the table", warn)
+            column_of(rows, keywords.get("field"), keywords.get("label"), "the table", warn_caller)
         )
     return given
 
