@@ -86,9 +86,9 @@ def test_it_removes_by_age_model_and_size(command, entries, options, gone):
         ("", "Say what to remove"),
         ("--older-than 30", "such as 30d"),
         ("--down-to 5", "such as 20GB"),
-        ("--model c", "It has: lab/a, lab/b, other/a."),
+        ("--model c", "Name one of: lab/a, lab/b, other/a."),
         ("--model a", "Name one of: lab/a, other/a."),
-        ("--model=", "names the model ''"),
+        ("--model=", "no models called ''"),
         ("--all --model b", "--all takes everything"),
     ],
 )
@@ -161,15 +161,21 @@ def test_nothing_else_is_touched(command, entries, tmp_path):
 def test_what_a_running_job_needs_stays(command, entries):
     busy = entries["b oldest"]
     being_written = aged(written(busy.with_name(f".{'1' * 32}.tmp")), 0.5)
-    written(busy.with_name(f".{'2' * 32}.tmp"))
-    with Cache(CACHE, print).claim(busy.stem, wait=False):
-        code, output = command("cache", "remove", "--all")
-        assert files_in(CACHE) == {busy, busy.with_suffix(".lock"), being_written}
-    assert code == 0 and "Kept 3 MB in 2 files" in output
+    cache = Cache(CACHE, print)
+    expected = cache.get(busy.stem)
+    being_read = cache.get(busy.stem, lazily=True)
+    with cache.claim(busy.stem, wait=False):
+        assert command("cache", "remove", "--all")[0] == 0
+        assert files_in(CACHE) == {busy.with_suffix(".lock"), being_written}
+    np.testing.assert_equal(dict(being_read), expected)
 
-    (listed,) = (each for each in cached_files(CACHE) if each.path == busy)
-    assert Cache(CACHE, print).get(busy.stem)
-    assert not inventory.remove(listed) and busy.exists()
+
+def test_an_entry_of_release_0_3_is_not_read_but_can_be_removed(command, entries):
+    old = entries["b oldest"]
+    np.savez(old, **{"entry/x": np.ones(3), "checksum": "0", "model": "b"})
+    assert Cache(CACHE, print).get(old.stem) is None
+    assert command("cache", "remove", "--all")[0] == 0
+    assert not old.exists()
 
 
 def test_a_run_beside_constant_removal_gives_the_same_numbers(measure, tmp_path):
@@ -180,7 +186,9 @@ def test_a_run_beside_constant_removal_gives_the_same_numbers(measure, tmp_path)
 
     def empty():
         while not done.wait(0.001):
-            removed.extend(filter(inventory.remove, cached_files(tmp_path)))
+            for file in cached_files(tmp_path):
+                inventory.remove(file)
+                removed.append(file)
 
     thread = threading.Thread(target=empty)
     thread.start()

@@ -1,4 +1,7 @@
-"""`effdim cache`: show what the cache holds, and remove from it."""
+"""Show the cache's size by model and age, or remove from it.
+
+It is safe beside running jobs, and touches only files that effdim wrote.
+"""
 
 import argparse
 import math
@@ -23,12 +26,6 @@ _ROWS = {
     inventory.DOWNLOAD: "(downloaded texts)",
     inventory.ABANDONED: "(unfinished files)",
 }
-
-
-DESCRIPTION = (
-    "Show the cache's size by model and age, or remove from it. "
-    "It is safe beside running jobs, and touches only files that effdim wrote."
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,30 +97,23 @@ def _named_model(name: str, files: list[CachedFile]) -> str:
     if name in models:
         return name
     matches = [model for model in models if model.rstrip("/").endswith(f"/{name}")]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise EffdimError(f"Several models are called {name}. Name one of: {', '.join(matches)}.")
-    held = f"It has: {', '.join(models)}." if models else "Use --older-than or --down-to."
-    raise EffdimError(f"The cache has no measurement that names the model {name!r}.\n{held}")
+    if len(matches) != 1:
+        held = f"Name one of: {', '.join(matches or models)}." if models else "Use --older-than."
+        raise EffdimError(f"The cache has {len(matches) or 'no'} models called {name!r}.\n{held}")
+    return matches[0]
 
 
 def _remove(chosen: list[CachedFile], files: list[CachedFile], folder: Path) -> int:
     removed = set()
-    in_use = []
     refusals = []
     for file in chosen:
         try:
-            if inventory.remove(file):
-                removed.add(file)
-            else:
-                in_use.append(file)
+            inventory.remove(file)
+            removed.add(file)
         except OSError as error:  # in a shared cache, it may be someone else's
             refusals.append(f"{file.path}: {error.strerror}")
     left = [each for each in files if each not in removed]
     say(f"Removed {_amount(list(removed))}. {folder} now holds {_amount(left)}.")
-    if in_use:
-        say(f"Kept {_amount(in_use)} that running jobs are using, or left unfinished today.")
     if refusals:
         say(f"Could not remove {counted(len(refusals), 'file')}, such as {refusals[0]}.", "error")
     return 1 if refusals else 0

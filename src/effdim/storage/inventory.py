@@ -9,14 +9,10 @@ import re
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import ZipFile
-
-import numpy as np
-
-from effdim.storage.processes import locked
+from zipfile import BadZipFile, ZipFile
 
 DAY = 86_400  # seconds
 MEASUREMENT = "measurement"
@@ -42,35 +38,24 @@ class CachedFile:
 
 def cached_files(folder: Path) -> list[CachedFile]:
     """In the order in which to give them up: the least recently used first, and downloads last."""
-    found = []
+    found: list[CachedFile] = []
     for path in _paths(folder):
         place = path.relative_to(folder).as_posix()
         for kind, pattern in PLACES.items():
             if re.fullmatch(pattern, place):
                 with suppress(OSError):  # a job may have replaced or removed it
-                    found.append(_described(path, kind))
-    ours = [each for each in found if each is not None]
+                    found += _described(path, kind)
     # A download may not be there to fetch again, and the rest can be computed.
-    return sorted(ours, key=lambda each: (each.kind == DOWNLOAD, each.last_used))
+    return sorted(found, key=lambda each: (each.kind == DOWNLOAD, each.last_used))
 
 
-def remove(file: CachedFile) -> bool:
-    """False if a job is working on the file, or has used it since it was listed."""
-    if file.kind == ABANDONED and time.time() - file.last_used < DAY:
-        return False  # a job may still be writing it
-    with ExitStack() as held, suppress(FileNotFoundError):
-        lock = file.path.with_suffix(".lock")
-        is_claimed = file.kind == MEASUREMENT and lock.exists() and not lock.is_symlink()
-        if is_claimed and not held.enter_context(locked(lock, wait=False)):
-            return False
-        if _last_used(file.path.lstat(), file.kind) != file.last_used:
-            return False
-        file.path.unlink()
+def remove(file: CachedFile) -> None:
+    """A job that is reading the file keeps it open, and one that comes later computes it again."""
+    file.path.unlink(missing_ok=True)
     # The other folders stay, since a job may be about to write into them.
     if file.kind == FIGURE:
         with suppress(OSError):
             file.path.parent.rmdir()
-    return True
 
 
 def _paths(folder: Path) -> Iterator[Path]:
@@ -80,21 +65,17 @@ def _paths(folder: Path) -> Iterator[Path]:
                 yield from (Path(parent, name) for name in names)
 
 
-def _described(path: Path, kind: str) -> CachedFile | None:
+def _described(path: Path, kind: str) -> Iterator[CachedFile]:
+    """Yield the file if it is effdim's, and no job may still be writing it."""
     status = path.lstat()
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    if kind == FIGURE and not _is_drawn(path):
-        return None
-    model = _model_of(path) if kind == MEASUREMENT else ""
-    if model is None:
-        return None
-    return CachedFile(path, kind, status.st_size, _last_used(status, kind), model)
-
-
-def _last_used(status: os.stat_result, kind: str) -> float:
+    is_in_work = kind == ABANDONED and time.time() - status.st_mtime < DAY
+    if is_in_work or not stat.S_ISREG(status.st_mode) or (kind == FIGURE and not _is_drawn(path)):
+        return
     # Only a measurement is touched when it is used, and only a download is not read here.
-    return max(status.st_mtime, status.st_atime) if kind == DOWNLOAD else status.st_mtime
+    last_used = max(status.st_mtime, status.st_atime) if kind == DOWNLOAD else status.st_mtime
+    model = _model_of(path) if kind == MEASUREMENT else ""
+    if model is not None:
+        yield CachedFile(path, kind, status.st_size, last_used, model)
 
 
 def _is_drawn(path: Path) -> bool:
@@ -105,14 +86,8 @@ def _is_drawn(path: Path) -> bool:
 
 
 def _model_of(path: Path) -> str | None:
-    """None if the file is not an entry of the cache."""
-    try:
-        with ZipFile(path) as archive:
-            if "checksum.npy" not in archive.namelist():
-                return None
-            if "model.npy" not in archive.namelist():
-                return ""
-            with archive.open("model.npy") as member:
-                return str(np.load(member))
-    except Exception:  # damaged in any of the ways that zip and NumPy can report
-        return None
+    """Return None if the file is no entry of the cache. Earlier releases wrote no comment."""
+    with suppress(BadZipFile), ZipFile(path) as archive:
+        if archive.comment.startswith(path.stem.encode()) or "checksum.npy" in archive.namelist():
+            return os.fsdecode(archive.comment).split(" ", 2)[-1]
+    return None
