@@ -14,10 +14,10 @@ from effdim.runs.contents import Arrays, in_order
 from effdim.runs.data import RunData, contents_of
 from effdim.runs.earlier_formats import check_format_1, record_in
 from effdim.runs.labels import condition_names
-from effdim.storage.atomic import atomic_file, write_json
+from effdim.storage.atomic import write_json
 from effdim.storage.folders import OwnedFiles
 from effdim.storage.spreadsheet import read_csv, write_csv
-from effdim.storage.tensors import TensorFile, check_writable, write_tensors
+from effdim.storage.tensors import TensorFile, write_tensors
 from effdim.storage.version import check_format
 
 RECORD_FILE = "run.json"
@@ -26,9 +26,6 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError, z
 
 def save_run(run: RunData, folder: Path, figures: Mapping[str, Callable[[Path], None]]) -> None:
     """In place of any run that the folder held. `figures` write the files that name them."""
-    for name, arrays in run.contents.arrays.items():
-        if arrays.is_large:
-            check_writable(run.arrays[name], folder)
     # run.json comes last, so that a folder that has one holds one whole run.
     needed = [*run.contents.data_files, RECORD_FILE]
     with files_of_run(folder).replacing(needed, list(figures)) as (draft, free):
@@ -38,8 +35,7 @@ def save_run(run: RunData, folder: Path, figures: Mapping[str, Callable[[Path], 
             if arrays.is_large:
                 write_tensors(draft / arrays.file, run.arrays[name], run.identity)
             else:
-                with atomic_file(draft / arrays.file) as file:
-                    np.savez(file, **run.arrays[name])  # type: ignore[arg-type]
+                np.savez(draft / arrays.file, **run.arrays[name])  # type: ignore[arg-type]
         for name in free:
             figures[name](draft / name)
         write_json(draft / RECORD_FILE, run.info)

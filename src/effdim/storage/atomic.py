@@ -46,11 +46,11 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def raise_any_os_error(error: Exception) -> None:
+def raise_any_os_error(error: Exception, path: Path | None = None) -> None:
     """Libraries that are written in Rust tell of a full disk only in their message."""
     found = re.search(r"(?:os error|Os \{ code:) (\d+)", str(error))
     if found:
-        raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+        raise OSError(int(found[1]), os.strerror(int(found[1])), path) from None
 
 
 def check_disk(size: int, folders: list[Path], remedy: str) -> None:

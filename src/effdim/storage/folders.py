@@ -5,45 +5,47 @@ import hashlib
 import json
 import os
 import shutil
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from effdim.errors import EffdimError, EffdimWarning
+from effdim.errors import EffdimError, warn_caller
 from effdim.storage.atomic import write_json
 from effdim.storage.processes import locked, uninterrupted
 
 
 @contextmanager
 def replacing_folder(folder: Path, kind: str) -> Iterator[Path]:
-    """Yields an empty folder, whose files replace our earlier ones in `folder` on success.
+    """Yield an empty folder, whose files replace our earlier ones in `folder` on success.
 
     A file that the user has added to `folder`, or has changed there, is never touched.
     """
     folder = folder.expanduser().resolve()
     record = f".effdim-{kind}.json"
-    with ExitStack() as cleanup:
-        try:
-            _our_files(folder, record)
-            work = folder.with_name(f".{folder.name[:50]}.effdim.tmp")
-            _make_folders(work.parent, cleanup)
-            cleanup.enter_context(locked(work.with_suffix(".lock")))
-            shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
-            cleanup.callback(shutil.rmtree, work, ignore_errors=True)
-            staging = work / "new"
-            staging.mkdir(parents=True)
-            yield staging
-            _write_record(staging, record)
+    try:
+        _our_files(folder, record)
+        with _drafts(folder.with_name(f".{folder.name[:50]}.effdim.tmp")) as draft:
+            yield draft
+            names = _files_in(draft)
+            write_json(draft / record, {"files": {name: _digest(draft / name) for name in names}})
             earlier = _our_files(folder, record)  # again, since writing may take minutes
-            with uninterrupted():
-                _swap(folder, earlier, staging, _files_in(staging), aside=work / "old")
-        except OSError as error:
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            remedy = "The disk is full: free some space" if is_full else "Choose another folder"
-            raise EffdimError(
-                f"Cannot write {folder}: {error.strerror or error}. {remedy}."
-            ) from None
+            _swap(folder, earlier, draft, [record, *names])
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "The disk is full: free some space" if is_full else "Choose another folder"
+        raise EffdimError(f"Cannot write {folder}: {error.strerror or error}. {remedy}.") from None
+
+
+@contextmanager
+def _drafts(work: Path) -> Iterator[Path]:
+    """Yield an empty folder within `work`, which no second writer can enter meanwhile."""
+    with ExitStack() as cleanup:
+        _make_folders(work.parent, cleanup)
+        cleanup.enter_context(locked(work.with_suffix(".lock")))
+        shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
+        cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+        (work / "new").mkdir(parents=True)
+        yield work / "new"
 
 
 def _our_files(folder: Path, record: str) -> list[str]:
@@ -71,30 +73,28 @@ def _our_files(folder: Path, record: str) -> list[str]:
     return [*names, record]
 
 
-def _write_record(staging: Path, record: str) -> None:
-    names = _files_in(staging)
-    write_json(staging / record, {"files": {name: _digest(staging / name) for name in names}})
-    for name in names:
-        shutil.copymode(staging / record, staging / name)  # safetensors makes its files private
-
-
-def _swap(folder: Path, earlier: list[str], staging: Path, new: list[str], aside: Path) -> None:
-    """Moves the earlier files out and the new ones in, in their order. A failure undoes it all."""
-    with ExitStack() as undo:
+def _swap(folder: Path, earlier: list[str], draft: Path, new: list[str]) -> None:
+    """Move the earlier files out and the new ones in, in their order. A failure undoes it all."""
+    with uninterrupted(), ExitStack() as undo:
+        for name in new:  # safetensors makes its files private
+            shutil.copymode(draft / new[0], draft / name)
         for name in earlier:
-            _move(folder / name, aside / name, undo)
+            _move(folder / name, draft.with_name("old") / name, undo)
         for name in new:
-            target = folder / name
-            if target.exists() or target.is_symlink():
-                raise EffdimError(
-                    f"{target} was not written by effdim, and would be replaced. "
-                    "Move it, or choose another folder."
-                )
-            _move(staging / name, target, undo)
+            if os.path.lexists(folder / name):
+                raise _in_the_way(folder / name)
+            _move(draft / name, folder / name, undo)
         undo.pop_all()
     emptied = {parent for name in earlier for parent in Path(name).parents[:-1]}
     for parent in sorted(emptied, reverse=True):
         _remove_if_empty(folder / parent)
+
+
+def _in_the_way(path: Path) -> EffdimError:
+    return EffdimError(
+        f"{path} was not written by effdim, and would be replaced. Move it, or choose another "
+        "folder."
+    )
 
 
 def _move(source: Path, target: Path, undo: ExitStack) -> None:
@@ -152,26 +152,17 @@ class OwnedFiles:
         Only when all are written do they take the place of our earlier files. The last needed
         one marks a whole set: its earlier version goes first, and it comes last.
         """
-        work = self._record.with_suffix(".tmp")
-        draft = work / "new"
-        # The lock keeps a second writer of this folder out of the drafts.
-        with locked(self._record.with_suffix(".lock")):
-            free = self._free(needed, optional)
-            shutil.rmtree(work, ignore_errors=True)  # left by a process that was killed
-            try:
-                draft.mkdir(parents=True)
+        try:
+            with _drafts(self._record.with_suffix(".tmp")) as draft:
+                free = self._free(needed, optional)
                 yield draft, free
                 names = [*free, *needed]
                 write_json(draft / self._record.name, {"files": sorted(names)})
-                earlier = self._present(first=needed[-1])
-                with uninterrupted():
-                    _swap(self.folder, earlier, draft, [self._record.name, *names], work / "old")
-            except OSError as error:
-                if error.filename:
-                    error.filename = str(error.filename).replace(str(draft), str(self.folder))
-                raise
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+                _swap(self.folder, self._present(needed[-1]), draft, [self._record.name, *names])
+        except OSError as error:
+            if error.filename:
+                error.filename = str(error.filename).replace(f"/{self._record.stem}.tmp/new", "")
+            raise
 
     def adding(self, optional: list[str]) -> list[str]:
         """Return those files that nothing is in the way of, which from now on count as ours."""
@@ -188,13 +179,9 @@ class OwnedFiles:
 
     def _free(self, needed: list[str], optional: list[str]) -> list[str]:
         for name in filter(self._is_anothers, needed):
-            raise EffdimError(
-                f"{self.folder / name} was not written by effdim, and would be replaced. "
-                "Move it, or choose another folder."
-            )
+            raise _in_the_way(self.folder / name)
         for name in filter(self._is_anothers, optional):
-            message = f"{self.folder / name} was not written by effdim, so it is left as it is."
-            warnings.warn(message, EffdimWarning, stacklevel=3)
+            warn_caller(f"{self.folder / name} was not written by effdim, so it is left as it is.")
         return [name for name in optional if not self._is_anothers(name)]
 
     def _is_anothers(self, name: str) -> bool:

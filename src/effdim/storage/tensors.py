@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from effdim.errors import EffdimError, first_line
-from effdim.storage.atomic import atomic_path, check_disk, raise_any_os_error
+from effdim.storage.atomic import raise_any_os_error
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,27 +46,15 @@ class TensorFile(Mapping[str, np.ndarray]):
             ) from None
 
 
-def check_writable(arrays: Mapping[str, np.ndarray], folder: Path) -> None:
-    if isinstance(arrays, TensorFile):
-        with arrays.opened():
-            size = arrays.path.stat().st_size
-    else:
-        size = sum(each.nbytes for each in arrays.values())
-    check_disk(size, [folder], "Save it elsewhere.")
-
-
 def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], identity: str) -> None:
     if isinstance(arrays, TensorFile):
-        with atomic_path(path) as draft:
-            shutil.copyfile(arrays.path, draft)
+        with arrays.opened():
+            source = arrays.path
+        shutil.copyfile(source, path)
         return
-    with atomic_path(path) as draft:
-        draft.touch()
-        mode = draft.stat().st_mode  # safetensors makes its files private
-        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        try:
-            save_file(contiguous, draft, {"identity": identity})
-        except SafetensorError as error:
-            raise_any_os_error(error)
-            raise
-        draft.chmod(mode)
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    try:
+        save_file(contiguous, path, {"identity": identity})
+    except SafetensorError as error:
+        raise_any_os_error(error, path)
+        raise
