@@ -81,11 +81,11 @@ def test_every_view_equals_a_group_by_in_memory_and_on_disk(measure, monkeypatch
 @pytest.mark.parametrize(
     ("options", "empty", "remedy"),
     [
-        ({"rows": "mean"}, ["token", "position", "window"], "Use sample.rows=all"),
-        ({"rows": "last"}, ["window"], "sample.rows=last leaves one row a window"),
-        ({"positions": [4, 5]}, ["position", "window"], "widen sample.positions"),
+        ({"rows": "mean"}, ["token", "position", "window"], "sample.rows=all"),
+        ({"rows": "last"}, ["window"], "sample.rows=all"),
+        ({"positions": [4, 5]}, ["position", "window"], "2 positions"),
         ({"positions": [3, 9]}, [], ""),
-        ({"only": "a", "pool": 4}, ["label"], "a sample needs two labels"),
+        ({"only": "a", "pool": 4}, ["label"], "two labels"),
     ],
 )
 def test_other_rows_equal_a_group_by_or_are_empty_with_a_remedy(measure, options, empty, remedy):
@@ -183,11 +183,11 @@ def test_memory_does_not_grow_with_the_vocabulary(monkeypatch):
 
 
 def test_a_full_disk_is_named(measure, monkeypatch):
-    def full():
+    def full(**_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(grouping, "HELD_BYTES", 0)
-    monkeypatch.setattr(grouping, "TemporaryFile", full)
+    monkeypatch.setattr(grouping, "HELD_BYTES", 1)
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
     with pytest.raises(effdim.EffdimError, match=r"No space left on device\.\nSet TMPDIR"):
         measure(shares=True, pool=2)
 
@@ -206,8 +206,8 @@ def test_the_command_shows_them_and_says_why_some_are_empty(
     result = effdim.load(tmp_path / "run")
     means = result.profile.query("view == 'no_sinks' and metric == 'share_token'")["mean"]
     assert f"{means.iloc[0]:.2f} (embedding)" in " ".join(output.split())
-    assert "share_position and share_window are empty: a sample is one window" in notes_of(result)
-    assert "Use dataset.label" in notes_of(result)
+    assert "share_position is empty. It needs a sample.pool of 2" in notes_of(result)
+    assert "dataset.label" in notes_of(result)
     assert "SS_within" in result.methods()
     assert (tmp_path / "run/figures/shares.png").stat().st_size > 10_000
     monkeypatch.setattr("effdim.report.build.paper_figures", lambda *_: {})

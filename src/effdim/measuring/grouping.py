@@ -7,8 +7,8 @@ size. So a group needs only its sum, and only until its last window, which the i
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from tempfile import TemporaryFile, gettempdir
-from typing import IO
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -31,41 +31,27 @@ class OpenSums:
     """Arrays of one shape by key: in memory up to HELD_BYTES, and then in a temporary file."""
 
     def __init__(self) -> None:
-        self._held: dict[Hashable, np.ndarray] = {}
         self._offsets: dict[Hashable, int] = {}
         self._free: list[int] = []
-        self._file: IO[bytes] | None = None
-        self._shape: tuple[int, ...] = ()
+        self.file = SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
 
     def put(self, key: Hashable, array: np.ndarray) -> None:
-        self._shape = array.shape
-        if (len(self._held) + 1) * array.nbytes <= HELD_BYTES:
-            self._held[key] = array
-            return
         offset = self._free.pop() if self._free else len(self._offsets) * array.nbytes
         self._offsets[key] = offset
         try:
-            self._file = self._file or TemporaryFile()  # noqa: SIM115
-            self._file.seek(offset)
-            self._file.write(array.data)
-            self._file.flush()
+            self.file.seek(offset)
+            self.file.write(array.tobytes())
+            self.file.flush()
         except OSError as error:
             raise EffdimError(
                 f"metrics.shares cannot keep its sums in {gettempdir()}: {error.strerror}.\n"
                 "Set TMPDIR to a larger disk, lower sample.pool, or measure fewer layers."
             ) from None
 
-    def take(self, key: Hashable) -> np.ndarray:
-        if key in self._held:
-            return self._held.pop(key)
-        assert self._file is not None
+    def take(self, key: Hashable, like: Any) -> np.ndarray:
         self._free.append(self._offsets.pop(key))
-        self._file.seek(self._free[-1])
-        return np.fromfile(self._file, count=np.prod(self._shape)).reshape(self._shape)
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+        self.file.seek(self._free[-1])
+        return np.frombuffer(self.file.read(like.nbytes)).reshape(like.shape)
 
 
 @dataclass(frozen=True)
@@ -104,11 +90,9 @@ class Grouping:
         """Adds a window's sums, (layers, groups, width), to those of its groups elsewhere."""
         sizes = split.members.sum(1)[len(split.sizes) :]
         for at, group in enumerate(split.carried):
+            total = sums[:, at]
             if group in self.open:
-                total = self.sums.take((self, group))
-                total += sums[:, at]
-            else:
-                total = sums[:, at].copy()  # a view would keep the whole window's sums alive
+                total = total + self.sums.take((self, group), like=total)
             size = self.open.pop(group, 0) + int(sizes[at])
             if self.to_come[group] > 0:
                 self.open[group] = size
@@ -119,7 +103,7 @@ class Grouping:
     def close(self) -> None:
         """A group is still open if its last tokens were no rows, such as sinks."""
         for group, size in self.open.items():
-            self.within -= self.sums.take((self, group)) ** 2 / size
+            self.within -= self.sums.take((self, group), like=self.within) ** 2 / size
         self.open = {}
 
 

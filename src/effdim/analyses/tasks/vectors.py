@@ -30,57 +30,38 @@ class LayerVectors(Mapping[str, np.ndarray]):
     """
 
     def __init__(self, layers: tuple[int, ...], records: int, width: int) -> None:
-        self._names = [str(layer) for layer in layers]
-        self._no_tokens = np.ones(records, bool)
+        self._places = {str(layer): place for place, layer in enumerate(layers)}
+        self._shape = records, width
         self._order: list[int] = []
-        self._written = 0
-        record_bytes = 4 * len(layers) * width
-        capacity = max(1, min(records, BYTES_IN_MEMORY // record_bytes))
-        self._waiting = np.empty((len(layers), capacity, width), np.float32)
-        self._file = None
-        if capacity < records:
+        size = 4 * len(layers) * records * width
+        if size > BYTES_IN_MEMORY:
             remedy = "Set TMPDIR to a larger disk, or measure fewer layers with layers=."
-            check_disk(records * record_bytes, [Path(tempfile.gettempdir())], remedy)
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
+            check_disk(size, [Path(tempfile.gettempdir())], remedy)
+        self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY)  # noqa: SIM115
+        self._file.truncate(size)  # which moves a large one to the disk now
+        weakref.finalize(self, self._file.close)
 
     def add(self, record: int, vectors: np.ndarray) -> None:
         """`vectors` has a line a layer."""
-        if len(self._order) - self._written == self._waiting.shape[1]:
-            self._write()
-        self._waiting[:, len(self._order) - self._written] = vectors
+        for place, vector in enumerate(np.ascontiguousarray(vectors, np.float32)):
+            self._file.seek((place * self._shape[0] + len(self._order)) * vector.nbytes)
+            self._file.write(vector.data)
         self._order.append(record)
-        self._no_tokens[record] = False
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name == NO_TOKENS:
-            return self._no_tokens
-        if name not in self._names:
-            raise KeyError(name)
-        place = self._names.index(name)
-        capacity, width = self._waiting.shape[1:]
-        rows = np.zeros((len(self._no_tokens), width), np.float32)
-        block = np.empty((capacity, width), np.float32)
-        for start in range(0, self._written, capacity):
-            assert self._file is not None
-            self._file.seek((start // capacity * len(self._names) + place) * block.nbytes)
-            self._file.readinto(block.data)
-            rows[self._order[start : start + capacity]] = block
-        latest = self._order[self._written :]
-        rows[latest] = self._waiting[place, : len(latest)]
+            return ~np.isin(range(self._shape[0]), self._order)
+        rows = np.zeros(self._shape, np.float32)
+        self._file.seek(self._places[name] * rows.nbytes)
+        for record in self._order:
+            self._file.readinto(rows[record].data)
         return rows
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*self._names, NO_TOKENS])
+        return iter([*self._places, NO_TOKENS])
 
     def __len__(self) -> int:
-        return len(self._names) + 1
-
-    def _write(self) -> None:
-        assert self._file is not None
-        self._file.seek(0, 2)
-        self._file.write(self._waiting.data)
-        self._written = len(self._order)
+        return len(self._places) + 1
 
 
 class Pooled:

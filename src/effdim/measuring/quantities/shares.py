@@ -1,6 +1,5 @@
 """The shares of the variance that lie between tokens, positions, windows and labels."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,6 +24,13 @@ COLUMNS = {
     )
     for kind in KINDS
 }
+_NEEDS = {
+    "token": "sample.rows other than mean, and a sample.pool in which a token repeats",
+    "position": "a sample.pool of 2 or more, and sample.rows=all",
+    "window": "a sample.pool of 2 or more, and sample.rows=all on 2 positions or more",
+    "label": "dataset.label, dataset.pack=false, and a sample.pool with two labels, one of them "
+    "twice",
+}
 
 
 class Shares:
@@ -47,7 +53,7 @@ class Shares:
             for kind in COLUMNS:
                 entry[f"has_{kind}"] = np.array(variance.has_share(kind))
             found[view.name] = entry
-        self.sums.close()
+        self.sums.file.close()
         return found
 
 
@@ -57,40 +63,13 @@ def _unstandardized(view: View) -> View:
 
 
 def outputs(measured: Measured) -> Outputs:
-    return Outputs(notes=list(_empty_shares(measured)))
-
-
-def _empty_shares(measured: Measured) -> Iterator[Note]:
-    entries = [measurement["shares"] for measurement in measured.samples.values()]
-    by_remedy = defaultdict(list)
+    notes = []
     for kind, column in COLUMNS.items():
-        empty = [not entry[f"has_{kind}"] for entry in entries]
+        empty = [not each["shares"][f"has_{kind}"] for each in measured.samples.values()]
         if any(empty):
             extent = "empty" if all(empty) else "empty in some samples"
-            by_remedy[extent, _remedy(kind, measured)].append(column.name)
-    for (extent, remedy), names in by_remedy.items():
-        verb = "are" if len(names) > 1 else "is"
-        yield Note("shares", f"{' and '.join(names)} {verb} {extent}: {remedy}")
-
-
-def _remedy(kind: str, measured: Measured) -> str:
-    sample = measured.settings.sample
-    if kind == "label" and any(window.label is None for window in measured.windows):
-        return "every record needs a label. Use dataset.label, with dataset.pack=false."
-    if kind == "label":
-        return (
-            "a sample needs two labels, and one of them twice. Raise sample.pool, or use "
-            "sample.draw=random if the records are sorted by label."
-        )
-    if sample.rows == "mean" and kind != "window":
-        return "a window's mean is no one token's row. Use sample.rows=all."
-    if sample.rows != "all" and kind != "token":
-        return f"sample.rows={sample.rows} leaves one row a window. Use sample.rows=all."
-    if kind == "token":
-        return "a sample needs two tokens, and one of them twice. Raise sample.pool."
-    if sample.pool == 1:
-        return "a sample is one window. Raise sample.pool."
-    return "a window needs two rows or more. Raise sample.length, or widen sample.positions."
+            notes.append(Note("shares", f"{column.name} is {extent}. It needs {_NEEDS[kind]}."))
+    return Outputs(notes=notes)
 
 
 def memory(size: Size, settings: Settings) -> int:
