@@ -40,10 +40,10 @@ def test_equal_vectors_are_all_given_the_commonest_class():
     }
 
 
-@pytest.mark.parametrize("documents", [1, 9, 10, 11, 64, 65, 500])
+@pytest.mark.parametrize("documents", [1, 9, 10, 11, 64, 321, 500, 1500])
 def test_a_search_in_blocks_equals_a_plain_one_with_ties_too(documents, monkeypatch):
-    monkeypatch.setattr(evaluators, "QUERIES_PER_BLOCK", 7)
-    monkeypatch.setattr(evaluators, "DOCUMENTS_PER_BLOCK", 64)
+    monkeypatch.setattr(evaluators, "FEWEST_QUERIES", 7)
+    monkeypatch.setattr(evaluators, "PRODUCTS_AT_ONCE", 64)
     rng = np.random.default_rng(documents)
     queries, rows = (rng.integers(-3, 4, (n, 4)).astype(np.float32) for n in (30, documents))
     expected = np.argsort(-queries @ rows.T, axis=1, kind="stable")[:, :10]

@@ -14,9 +14,9 @@ from effdim.analyses.tasks.choices import Outcomes
 from effdim.analyses.tasks.logistic import fit_classifier
 from effdim.geometry.bases import at_unit_length
 
+FEWEST_QUERIES = 128  # in a block; fewer would wait for the documents to be read
 TOP = 10  # of nDCG@10, and the neighbours that should stay
-QUERIES_PER_BLOCK = 1024  # a search goes in blocks, so that memory stays small
-DOCUMENTS_PER_BLOCK = 8192
+PRODUCTS_AT_ONCE = 2**22  # a search goes in blocks, so that memory stays small
 _DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
 
 
@@ -128,38 +128,15 @@ def _ndcg(rankings: np.ndarray, judgements: list[Judged]) -> np.ndarray:
 def nearest(queries: np.ndarray, documents: np.ndarray, count: int) -> np.ndarray:
     """(queries, count) indices, by falling dot product. Of equals, the earlier document wins."""
     count = min(count, len(documents))
-    starts = range(0, len(queries), QUERIES_PER_BLOCK)
-    blocks = [queries[start : start + QUERIES_PER_BLOCK] for start in starts]
-    return np.concatenate([_nearest_of_block(block, documents, count) for block in blocks])
-
-
-def _nearest_of_block(queries: np.ndarray, documents: np.ndarray, count: int) -> np.ndarray:
-    """Only what beats a query's worst so far is sorted, and that soon becomes very little."""
-    best = np.full((len(queries), count), -np.inf, np.float32)
-    found = np.zeros((len(queries), count), np.int64)
-    for start in range(0, len(documents), DOCUMENTS_PER_BLOCK):
-        products = queries @ documents[start : start + DOCUMENTS_PER_BLOCK].T
-        done = 0
-        while done < products.shape[1]:
-            # A part as large as all before it holds about `count` that are better.
-            part = products[:, done : done + max(start + done, count)]
-            better = np.flatnonzero(part > best[:, -1:])
-            rows, columns = np.divmod(better, part.shape[1])
-            best, found = _merged(best, found, rows, part[rows, columns], start + done + columns)
-            done += part.shape[1]
-    return found
-
-
-def _merged(
-    best: np.ndarray, found: np.ndarray, rows: np.ndarray, values: np.ndarray, indices: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best, of those that it had and these newcomers. `rows` is in order."""
-    count = best.shape[1]
-    places = count + np.arange(len(rows)) - np.searchsorted(rows, rows)
-    padding = ((0, 0), (0, places.max(initial=count) + 1 - count))
-    best = np.pad(best, padding, constant_values=-np.inf)
-    found = np.pad(found, padding)
-    best[rows, places] = values
-    found[rows, places] = indices
-    order = np.argsort(-best, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(best, order, 1), np.take_along_axis(found, order, 1)
+    size = max(FEWEST_QUERIES, PRODUCTS_AT_ONCE // len(documents))
+    parts = min(32 * count, len(documents))
+    found = []
+    for start in range(0, len(queries), size):
+        products = queries[start : start + size] @ documents.T
+        # The best of each part show how good the last that is found must be, so few are sorted.
+        bests = products[:, : len(documents) // parts * parts].reshape(len(products), -1, parts)
+        good = np.flatnonzero(products >= np.sort(bests.max(1))[:, -count, None])
+        rows, columns = np.divmod(good, len(documents))
+        ranked = columns[np.lexsort([-products.flat[good], rows])]
+        found.append(ranked[np.searchsorted(rows, range(len(products)))[:, None] + range(count)])
+    return np.concatenate(found)
