@@ -73,8 +73,15 @@ class DatasetSettings:
                     f"dataset.encoding={self.encoding} is not a text encoding. "
                     "Use a name such as utf-8, cp1252 or gb18030."
                 ) from None
-        if self.only is not None:
-            self._check_only()
+        if self.only is not None and self.label is None:
+            raise EffdimError(
+                "dataset.only needs the column of labels: name it with dataset.label=."
+            )
+        are_labels = [isinstance(x, str | int | float) and str(x).strip() for x in self.wanted]
+        if self.only is not None and not (are_labels and all(are_labels)):
+            raise EffdimError(
+                f"dataset.only must be a label or a list of them, such as [a,b]; got {self.only!r}."
+            )
         if self.prefix and self.pack:
             raise EffdimError(
                 "dataset.prefix goes before each record, and packed text has none. "
@@ -87,17 +94,6 @@ class DatasetSettings:
         if self.only is None:
             return []
         return self.only if isinstance(self.only, list) else [self.only]
-
-    def _check_only(self) -> None:
-        if self.label is None:
-            raise EffdimError(
-                "dataset.only needs the column of labels: name it with dataset.label=."
-            )
-        are_labels = [isinstance(x, str | int | float) and str(x).strip() for x in self.wanted]
-        if not (are_labels and all(are_labels)):
-            raise EffdimError(
-                f"dataset.only must be a label or a list of them, such as [a,b]; got {self.only!r}."
-            )
 
 
 @dataclass
@@ -136,6 +132,10 @@ class SampleSettings:
         "Windows in a sample. Or `all`, the whole source, or `auto`, [enough for the "
         "width](texts.md#pools).",
         in_a_task="all",
+        must_be=(
+            "a whole number, 1 or more, or all or auto",
+            lambda x: x in ("all", "auto") or (type(x) is int and x >= 1),
+        ),
     )
     stride: int | None = setting(
         None,
@@ -166,6 +166,10 @@ class SampleSettings:
         "`[start,stop]`: only rows at start ≤ position < stop count. The model still sees the "
         "whole window.",
         example="[16,128]",
+        must_be=(
+            "[start,stop] with 0 ≤ start < stop, such as [0,128]",
+            lambda x: len(x) == 2 and x[0] < x[1],
+        ),
     )
 
     def __post_init__(self) -> None:
@@ -173,11 +177,6 @@ class SampleSettings:
             self.pool = int(self.pool)
 
     def check(self) -> None:
-        is_size = type(self.pool) is int and self.pool >= 1
-        if not (is_size or self.pool in ("all", "auto")):
-            raise EffdimError(
-                f"sample.pool must be a whole number, 1 or more, or all or auto; got {self.pool!r}."
-            )
         if self.draw == "random" and (self.offset or self.stride):
             raise EffdimError(
                 "sample.draw=random picks the places. Drop sample.offset and sample.stride."
@@ -187,22 +186,12 @@ class SampleSettings:
                 f"sample.rows={self.rows} leaves one row a window, which has no variance. "
                 "Raise sample.pool, for example to 500."
             )
-        if self.stride and not is_size:
+        if self.stride and isinstance(self.pool, str):
             raise EffdimError(
                 f"sample.stride needs to know a sample's size. Drop it, or give sample.pool a "
                 f"number in place of {self.pool}."
             )
-        if self.positions is not None:
-            self._check_positions()
-
-    def _check_positions(self) -> None:
-        edges = self.positions or []
-        if len(edges) != 2 or edges[0] > edges[1]:
-            raise EffdimError(
-                "sample.positions must be [start,stop] with 0 ≤ start < stop, such as [0,128]; "
-                f"got {self.positions!r}."
-            )
-        if edges[1] - edges[0] == 1 and self.pool == 1:
+        if self.positions and self.positions[1] - self.positions[0] == 1 == self.pool:
             raise EffdimError(
                 "sample.positions leaves one row a window, which has no variance. "
                 "Widen it, or raise sample.pool."

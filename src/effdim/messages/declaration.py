@@ -3,7 +3,7 @@
 import copy
 import re
 import typing
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from numbers import Real
 from typing import Any
@@ -24,8 +24,10 @@ class Setting:
     least: int = 0  # of a whole number
     example: str = ""  # of a list, as it is typed
     may_be_blank: bool = False
+    must_be: tuple[str, Callable[[Any], Any]] | None = None  # in words, and as a test
     affects_result: bool = True  # false if it only names a run, or says where work is done
     in_a_task: Any = UNCHANGED  # the default there
+    needs: tuple[str, ...] = ()  # the choices, such as "ablation=skip", of which one must be made
     # Filled in from its place:
     key: str = ""
     type: Any = None
@@ -44,10 +46,12 @@ class Setting:
     def plain_meaning(self) -> str:
         return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", self.meaning).replace("`", "")
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, chosen: set[str]) -> None:
         """Check all that the declaration says of the value."""
         if value is None and self.is_optional:
             return
+        if self.needs and value != self.default and chosen.isdisjoint(self.needs):
+            raise EffdimError(f"{self.key} has no effect without {' or '.join(self.needs)}.")
         if self.kind is list:
             self._check_list(value)
         elif self.kind is dict:
@@ -62,6 +66,8 @@ class Setting:
             isinstance(value, str) and (self.may_be_blank or value.strip())
         ):
             raise EffdimError(f"{self.key} must be some text; got {value!r}.")
+        if self.must_be and not self.must_be[1](value):
+            raise EffdimError(f"{self.key} must be {self.must_be[0]}; got {value!r}.")
 
     def _check_names(self, value: Any) -> None:
         if not isinstance(value, dict) or not all(

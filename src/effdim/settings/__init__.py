@@ -12,13 +12,14 @@ from effdim.corpus.settings import ControlSettings, DatasetSettings, SampleSetti
 from effdim.errors import EffdimError, require_extra
 from effdim.geometry.dimension import check_threshold
 from effdim.geometry.views import VIEWS
-from effdim.messages.checks import check_choice
 from effdim.messages.credentials import masked
 from effdim.messages.declaration import UNCHANGED, Setting, declared_in, setting
 from effdim.messages.wording import flatten
 from effdim.models.settings import ModelSettings
 from effdim.settings.ablation import AblationSettings
 from effdim.settings.task import TASKS, TaskSettings, check_task_rules
+
+_PERCENT = re.compile(r"(\d\d?(\.\d+)?|100(\.0+)?)%")
 
 
 @dataclass
@@ -134,6 +135,10 @@ class Settings:
         "final norm), or `module:<path>` (a submodule of each block, such as "
         "`module:mlp.act`).",
         in_a_task="normed",
+        must_be=(
+            "one of residual, normed, attention, mlp, module:<path>",
+            re.compile(r"residual|normed|attention|mlp|module:\S+").fullmatch,
+        ),
     )
     sample: SampleSettings = field(default_factory=SampleSettings)
     seed: int = setting(
@@ -144,6 +149,10 @@ class Settings:
     device: str = setting(
         "auto",
         "CUDA if there is one, else the CPU. Or `cpu`, `cuda`, `cuda:N`, `mps`.",
+        must_be=(
+            "auto, cpu, cuda, cuda:N or mps",
+            re.compile(r"auto|cpu|mps|cuda(:\d+)?").fullmatch,
+        ),
         affects_result=False,
     )
     metrics: MetricSettings = field(default_factory=MetricSettings)
@@ -163,6 +172,10 @@ class Settings:
         "as in `[0,50%,100%]`. Null is all.",
         keyword="at_layers",
         example="[0,50%,100%]",
+        must_be=(
+            "layers' numbers, or percents up to 100%",
+            lambda layers: all(type(x) is int or _PERCENT.fullmatch(str(x)) for x in layers),
+        ),
     )
     task: TaskSettings = field(default_factory=TaskSettings)
     factors: dict[str, Any] = setting(
@@ -173,22 +186,13 @@ class Settings:
 
     def check(self) -> None:
         """Raise EffdimError for any mistake that shows without the model or the text."""
+        chosen = {f"{x}={getattr(self, x).kind}" for x in ("ablation", "task")}
         for key, declared in declarations().items():
-            declared.check(attrgetter(key)(self))
+            declared.check(attrgetter(key)(self), chosen)
         for group in (self.dataset, self.control, self.sample, self.ablation, self.task):
             group.check()
         check_threshold(self.threshold)
-        if not re.fullmatch(r"module:\S+", str(self.site)):
-            check_choice(
-                "site", self.site, "residual", "normed", "attention", "mlp", "module:<path>"
-            )
-        _check_layers(self.layers or [])
         check_task_rules(self)
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(self.device)):
-            raise EffdimError(f"device must be auto, cpu, cuda, cuda:N or mps, not {self.device}.")
-        self._check_combinations()
-
-    def _check_combinations(self) -> None:
         if self.model.device_map is not None and self.device != "auto":
             raise EffdimError("model.device_map places the model itself. Leave device=auto.")
         if self.sample.stride is not None and not self.dataset.pack:
@@ -203,18 +207,22 @@ class Settings:
                 )
         if self.metrics.twonn:
             require_extra("skdim", "twonn", "metrics.twonn")
-        least = 2 if self.sample.rows == "all" else 4
-        pool = self.sample.pool
-        if self.metrics.halves and isinstance(pool, int) and (pool % 2 or pool < least):
-            raise EffdimError(
-                f"metrics.halves needs an even sample.pool, {least} or more; got "
-                f"{pool}. Try sample.pool=16, or preset=corpus."
-            )
+        self.check_halves()
         counted = (self.site, self.sample.rows, self.sample.tokens, self.sample.positions)
         if self.ablation.kind != "none" and counted != ("residual", "all", "all", None):
             raise EffdimError(
                 f"ablation={self.ablation.kind} works on every token of the residual stream. "
                 "Use site=residual, sample.rows=all, sample.tokens=all and no sample.positions."
+            )
+
+    def check_halves(self) -> None:
+        """Check the pool, which the text decides if it is all."""
+        least = 2 if self.sample.rows == "all" else 4
+        pool = self.sample.pool
+        if self.metrics.halves and isinstance(pool, int) and (pool % 2 or pool < least):
+            raise EffdimError(
+                f"metrics.halves needs an even sample.pool, {least} or more, and the pool has "
+                f"{pool:,}. Try sample.pool=16, or preset=corpus."
             )
 
     @property
@@ -246,16 +254,6 @@ def _without_credentials(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _without_credentials(each) for name, each in value.items()}
     return masked(value) if isinstance(value, str) else value
-
-
-def _check_layers(layers: list[Any]) -> None:
-    for layer in layers:
-        is_percent = isinstance(layer, str) and re.fullmatch(r"\d+(\.\d+)?%", layer)
-        is_number = type(layer) is int
-        if not (is_number or (is_percent and float(layer[:-1]) <= 100)):
-            raise EffdimError(
-                f"Each of layers must be a layer's number, or a percent up to 100%; got {layer!r}."
-            )
 
 
 @cache

@@ -1,7 +1,6 @@
 """The settings of a task, and those that it changes."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING
 
 from effdim.errors import EffdimError
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from effdim.settings import Settings
 
 TASKS = ("classify", "similarity", "retrieval", "neighbours")
+_ANY = tuple(f"task={kind}" for kind in TASKS)
 TEST_SHARE = 0.3  # of the records, without task.test
 
 
@@ -21,18 +21,23 @@ class TaskSettings:
         "none", "The task, which the group `task` sets.", keyword="task", choices=("none", *TASKS)
     )
     test: str | None = setting(
-        None, "A source of held-out records, with the same columns. Null holds out 30%, by `seed`."
+        None,
+        "A source of held-out records, with the same columns. Null holds out 30%, by `seed`.",
+        needs=_ANY,
     )
     pair: list[str] | None = setting(
         None,
         "For `similarity`: the two columns of text. For `retrieval`: a table's columns of "
         "queries and of their documents, in place of a BEIR folder.",
         example="[sentence1,sentence2]",
+        needs=("task=similarity", "task=retrieval"),
+        must_be=("two columns of text", lambda x: list(map(type, x)) == [str, str]),
     )
     query_prefix: str | None = setting(
         None,
         "For `retrieval`: the queries' prefix, where `dataset.prefix` is the documents'.",
         may_be_blank=True,
+        needs=("task=retrieval",),
     )
     widths: list[int] | None = setting(
         None,
@@ -40,15 +45,23 @@ class TaskSettings:
         "layer's own effdim.",
         least=1,
         example="[32,64,128]",
+        needs=_ANY,
     )
     bases: list[str] = setting(
         ["svd", "pca", "whitened"],
         "The bases to score. Also `leading`: the first coordinates, as Matryoshka models are cut.",
         choices=BASES,
         example="[pca,whitened]",
+        needs=_ANY,
     )
     margin: float = setting(
-        0.01, "How far under the best validation score a vector may lie, at 95%, to be good enough."
+        0.01,
+        "How far under the best validation score a vector may lie, at 95%, to be good enough.",
+        needs=_ANY,
+        must_be=(
+            "from 0 to below 1, where 0.01 is one point of the score",
+            lambda x: type(x) in (int, float) and 0 <= x < 1,
+        ),
     )
 
     @property
@@ -57,34 +70,14 @@ class TaskSettings:
         return self.kind != "none"
 
     def check(self) -> None:
-        if self.kind == "none" and self != TaskSettings():
+        if self.kind == "similarity" and self.pair is None:
             raise EffdimError(
-                "A task's settings have no effect without one, such as task=classify."
+                "task=similarity needs its two columns of text, such as "
+                "'task.pair=[sentence1,sentence2]'."
             )
-        is_number = isinstance(self.margin, Real) and not isinstance(self.margin, bool)
-        if not (is_number and 0 <= self.margin < 1):
-            raise EffdimError(
-                f"task.margin must be from 0 to below 1, where 0.01 is one point of the score; got "
-                f"{self.margin!r}."
-            )
-        self._check_pair()
-        if self.query_prefix is not None and self.kind != "retrieval":
-            raise EffdimError("task.query_prefix belongs to task=retrieval. Use dataset.prefix.")
         if self.test is not None and self.kind == "retrieval" and self.pair is None:
             raise EffdimError(
                 "task=retrieval tests on its folder's qrels/test.tsv. Drop task.test."
-            )
-
-    def _check_pair(self) -> None:
-        if self.pair is None and self.kind != "similarity":
-            return
-        if self.kind not in ("similarity", "retrieval"):
-            raise EffdimError("task.pair belongs to task=similarity or task=retrieval. Drop it.")
-        names = self.pair or []
-        if len(names) != 2 or not all(isinstance(x, str) for x in names):
-            raise EffdimError(
-                f"task={self.kind} needs its two columns of text, such as "
-                f"'task.pair=[sentence1,sentence2]'; got {self.pair!r}."
             )
 
 
