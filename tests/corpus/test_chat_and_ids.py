@@ -84,7 +84,7 @@ def test_mistakes_about_chats(measure, tokenizer):
         measure(CHATS)
     with pytest.raises(EffdimError, match="needs conversations"):
         measure(tokens="assistant")
-    with pytest.raises(EffdimError, match=r"No conversation .* within 10 tokens"):
+    with pytest.raises(EffdimError, match=r"No record .* within 10 tokens"):
         measure(CHATS, tokenizer=tokenizer, tokens="assistant", length=10)
     with pytest.raises(EffdimError, match="template decides"):
         measure(CHATS, tokenizer=tokenizer, bos="always")

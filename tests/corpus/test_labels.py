@@ -105,9 +105,9 @@ def test_new_labels_on_the_same_texts_need_no_weights(measure, tmp_path, no_weig
         ({"positions": [64, 70]}, "last position is 63"),
         ({"positions": [60, 64], "pack": False}, "No record .* has a token at"),
         ({"pool": "every"}, "or all or auto"),
-        ({"pool": "auto"}, r"width of 32, sample.pool=auto needs 16 windows \(1,024 tokens\)"),
+        ({"pool": "auto"}, r"width of 32, sample.pool=auto needs 16 windows"),
         ({"pool": "auto", "pack": False, "rows": "mean"}, "fills 8 windows.* needs 96 records"),
-        (RECORDS | {"label": "kind", "halves": True}, "sample.pool=all gives 7"),
+        (RECORDS | {"label": "kind", "halves": True}, "the pool has 7"),
     ],
 )
 def test_a_mistake_is_named_before_weights_load(measure, tmp_path, no_weights, settings, message):

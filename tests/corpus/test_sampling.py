@@ -78,7 +78,11 @@ def test_unknown_tokens_are_pointed_out():
         (numbers(0, 50), {"pool": 2, "stride": 19}, "overlap.* 20 or more"),
         (numbers(0, 50), {"length": 4}, "Raise it to 5"),
         (numbers(0, 5), {"pack": False}, "under 8 tokens"),
-        (numbers(0, 50), {"pack": False, "min_tokens": 11}, "min_tokens=11 .* Lower it to 10"),
+        (
+            numbers(0, 50),
+            {"pack": False, "min_tokens": 11},
+            "room for 10 .* lower dataset.min_tokens=11",
+        ),
         (numbers(0, 50), {"length": 99, "pool": 2}, "50 tokens, too few for .*length=99"),
         (numbers(0, 50), {"length": 99, "draw": "random"}, "50 tokens, too few for .*length=99"),
         (numbers(0, 50), {"length": 99, "positions": [60, 70]}, "positions starts after them"),

@@ -1,6 +1,7 @@
 """How much of a source `sample.draw=auto` reads."""
 
 from collections.abc import Generator, Iterable, Iterator
+from typing import Any
 
 from effdim.corpus.records import Item, bytes_in, is_in_chunks, unlabelled
 
@@ -31,22 +32,15 @@ class Budget:
             self.left += STREAMED_BYTES if share is None else share * LOCAL_BYTES
             yield from self._within(entries)
 
-    def _within(self, entries: Iterable[Item]) -> Iterator[Item]:
+    def _within(self, entries: Iterable[Any]) -> Iterator[Any]:
+        """Yield the first of some records, or of a file's chunks."""
         for entry in entries:
             if self.left <= 0:
                 self.was_all = False
                 return
-            record = unlabelled(entry)
+            record = [entry] if isinstance(entry, str) else unlabelled(entry)
             if is_in_chunks(record):
-                yield self._chunks_within(record)
+                yield self._within(record)
             else:
                 self.left -= bytes_in(record)
                 yield entry
-
-    def _chunks_within(self, chunks: Iterator[str]) -> Iterator[str]:
-        for chunk in chunks:
-            if self.left <= 0:
-                self.was_all = False
-                return
-            self.left -= bytes_in([chunk])
-            yield chunk

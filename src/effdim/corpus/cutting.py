@@ -35,15 +35,11 @@ def text_tokens_per_window(
     assert sample.length is not None
     body = sample.length - len(vocabulary.prefix) - len(vocabulary.suffix)
     least = MIN_TOKENS if dataset.pack else dataset.min_tokens
-    if MIN_TOKENS <= body < least:
-        raise EffdimError(
-            f"dataset.min_tokens={least} is more than the {body} tokens of text that a window "
-            f"holds. Lower it to {body} or less, or raise sample.length."
-        )
     if body < least:
+        other = "" if dataset.pack else f", or lower dataset.min_tokens={least}"
         raise EffdimError(
             f"sample.length={sample.length} leaves room for {body} tokens of text. "
-            f"Raise it to {sample.length - body + least} or more."
+            f"Raise it to {sample.length - body + least} or more{other}."
         )
     if dataset.prefix and len(vocabulary.encode(dataset.prefix)) + least > body:
         raise EffdimError(
@@ -78,6 +74,7 @@ class Cutter:
         self.were_cut: list[bool] = []  # the same records
         self.passed = 0  # tokens, for sample.offset
         self.seen = 0  # tokens after those
+        self.rest: list[int] = []  # after the last full window
         self.too_short = 0  # records
         self.uncounted = 0  # records with no token that counts
         self.chat_date: str | None = None
@@ -96,6 +93,13 @@ class Cutter:
 
     def stream(self, records: Iterable[Content]) -> Iterator[int]:
         return chain.from_iterable(map(self.tokens, records))
+
+    def bodies(self, tokens: Iterator[int]) -> Iterator[list[int]]:
+        """Yield the tokens of each full window, and keep what is left over."""
+        while len(body := list(first(tokens, self.body))) == self.body:
+            yield body
+        self.rest = body
+        self.seen += len(body)
 
     def window(self, body: list[int]) -> Window:
         return self._within_positions(self.vocabulary.window(body))
@@ -197,14 +201,11 @@ def running_windows(tokens: Iterator[int], cutter: Cutter, warn: Warn) -> Iterat
     between_samples = sample.stride - cutter.body * sample.pool if sample.stride else 0
     cutter.passed = _skip(tokens, sample.offset)
     made = 0
-    body = list(first(tokens, cutter.body))
-    while len(body) == cutter.body:
+    for made, body in enumerate(cutter.bodies(tokens), 1):
         yield cutter.window(body)
-        made += 1
         if between_samples and made % sample.pool == 0:
             _skip(tokens, between_samples)
-        body = list(first(tokens, cutter.body))
-    cutter.seen = len(body)
+    body = cutter.rest
     short = cutter.window(body)
     if not made and sample.pool in (1, "all") and len(body) >= MIN_TOKENS and short.counted.any():
         warn(

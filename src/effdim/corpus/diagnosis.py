@@ -40,13 +40,13 @@ def too_little(
             f"sample.offset={sample.offset} is past the end of {name}, which has "
             f"{counted(cutter.passed, 'token')}. Lower it."
         )
-    if cutter.uncounted and sample.positions:
-        return EffdimError(f"No record of {name} has {_what_counts(sample)}. Lower its start.")
     if cutter.uncounted:
-        return EffdimError(
-            f"No conversation of {name} has {_what_counts(sample)}. "
-            "Raise sample.length, or use sample.tokens=all."
+        remedy = (
+            "Lower its start"
+            if sample.positions
+            else "Raise sample.length, or use sample.tokens=all"
         )
+        return EffdimError(f"No record of {name} has {_what_counts(sample)}. {remedy}.")
     if cutter.too_short:
         return EffdimError(
             f"Every record of {name} has under {dataset.min_tokens} tokens. "
@@ -79,15 +79,9 @@ def _too_few_windows(
             f"{fills}, too few for sample.pool={sample.pool}. "
             f"Lower that{' or sample.length' if is_packed else ''}, or use a longer text."
         )
-    if is_packed:
-        tokens = pooling.least * (sample.length or 0)
-        need = f"{pooling.least:,} windows ({tokens:,} tokens)"
-    elif sample.rows == "all":
-        rows = sum(map(pooling.rows_in, windows))
-        fills += f" with {counted(rows, 'token')} to count"
-        need = f"{pooling.rows_wanted:,} tokens in {LEAST_AUTO_POOL} records or more"
-    else:
-        need = f"{pooling.least:,} records"
+    need = f"{pooling.rows_wanted:,} tokens in {LEAST_AUTO_POOL} windows or more"
+    if is_packed or sample.rows != "all":
+        need = counted(pooling.least, "window" if is_packed else "record")
     return EffdimError(
         f"{fills}. At a width of {pooling.width:,}, sample.pool=auto needs {need} for each of "
         f"{counted(sample.count, 'sample')}.\nUse a longer text, or give sample.pool a number."
@@ -105,13 +99,11 @@ def warn_of_shortfall(cutter: Cutter, samples: list[Sample], unlabelled: int, wa
     dataset = cutter.dataset
     sample = cutter.sample
     if len(samples) < sample.count and sample.pool != "all":
-        text = (
-            f"The text fills {counted(len(samples), 'sample')}, not the {sample.count} asked for."
+        each = f" of {len(samples[0]):,} windows" if sample.pool == "auto" else ""
+        warn(
+            f"The text fills {counted(len(samples), 'sample')}{each}, not the {sample.count} "
+            "asked for."
         )
-        if sample.pool == "auto":
-            pool = len(samples[0])
-            text += f" They need {sample.count * pool:,} windows, {pool:,} each."
-        warn(text)
     if unlabelled:
         warn(f"Skipped {counted(unlabelled, 'record')} with no label in {dataset.label!r}.")
     if cutter.too_short:

@@ -17,6 +17,7 @@ import numpy as np
 from effdim.corpus.cutting import Cutter, first
 from effdim.corpus.records import Text
 from effdim.corpus.selection import Numbered, utf8
+from effdim.corpus.tokens import pieces_of
 from effdim.corpus.window import Window
 from effdim.messages import Progress
 
@@ -79,14 +80,7 @@ def drawn_records(
 
 
 def drawn_from_tokens(tokens: Iterator[int], cutter: Cutter, draw: RandomDraw) -> Iterator[Window]:
-    def bodies() -> Iterator[list[int]]:
-        body = list(first(tokens, cutter.body))
-        while len(body) == cutter.body:
-            yield body
-            body = list(first(tokens, cutter.body))
-        cutter.seen += len(body)
-
-    drawn, _ = draw.lowest(bodies(), draw.needed)
+    drawn, _ = draw.lowest(cutter.bodies(tokens), draw.needed)
     return (cutter.window(body) for _, _, body in drawn)
 
 
@@ -96,7 +90,7 @@ def drawn_from_text(read: Callable[[], Text], cutter: Cutter, draw: RandomDraw) 
     while True:
         size = 2 * slots * (cutter.body + EDGE)
         capacity = BLOCKS_PER_WINDOW * draw.needed + SMALL_TEXT // size + 1
-        drawn, is_all = draw.lowest(_blocks(read(), size), capacity, slots)
+        drawn, is_all = draw.lowest(pieces_of(map(utf8, read()), size), capacity, slots)
         chosen = []
         if not is_all or len(drawn) * size > SMALL_TEXT:
             chosen = list(first(_bodies(drawn, size, cutter, draw.seed), draw.needed))
@@ -137,14 +131,3 @@ def _bodies(drawn: list[Drawn], size: int, cutter: Cutter, seed: int) -> Iterato
         if bodies is None:
             return
         yield from bodies[at : at + 1]
-
-
-def _blocks(text: Text, size: int) -> Iterator[bytes]:
-    rest = bytearray()
-    for chunk in text:
-        rest += utf8(chunk)
-        while len(rest) >= size:
-            yield bytes(rest[:size])
-            del rest[:size]
-    if rest:
-        yield bytes(rest)

@@ -1,6 +1,7 @@
 """Tokenising a text piece by piece, with the ids that tokenising it whole would give."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, AnyStr
 
 from effdim.errors import EffdimError
 
@@ -10,11 +11,11 @@ AGREEMENT = 16  # tokens
 MAX_UNBROKEN = 1_000_000  # characters
 
 
-def pieces_of(chunks: Iterable[str], size: int = PIECE) -> Iterator[str]:
+def pieces_of(chunks: Iterable[AnyStr], size: int = PIECE) -> Iterator[AnyStr]:
     """The same text in pieces of one size, however it was stored."""
-    rest = ""
+    rest: Any = None
     for chunk in chunks:
-        rest += chunk
+        rest = rest + chunk if rest else chunk
         whole = len(rest) - len(rest) % size
         yield from (rest[start : start + size] for start in range(0, whole, size))
         rest = rest[whole:]
