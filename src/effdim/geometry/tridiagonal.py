@@ -1,7 +1,7 @@
 """LAPACK's two steps to a symmetric matrix's eigenvalues, taken apart.
 
 They are called through ctypes, because SciPy's own wrappers hold the GIL. That way leads through
-a private table of SciPy's, so it is checked once, and the wrappers serve if the check fails.
+a private table of SciPy's, so it is checked once, and is not used if the check fails.
 """
 
 import ctypes
@@ -12,18 +12,22 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_lapack, eigvalsh_tridiagonal, lapack
+from scipy.linalg import cython_lapack
 
 _WORK_COLUMNS = 64  # room for LAPACK's blocked algorithm
 _POINTERS = {"c": r"char \*", "i": r"int \*", "d": r"\w*(_d|double) \*"}
 
 
 @dataclass(frozen=True)
-class _Routines:
+class Routines:
     dsytrd: Callable[..., None]
     dsterf: Callable[..., None]
 
     def tridiagonal(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the diagonal and the off-diagonal of a similar matrix, with the same first axis.
+
+        The matrix may be overwritten.
+        """
         matrix = np.ascontiguousarray(matrix, np.float64)
         size = len(matrix)
         diagonal, beside, reflectors = np.empty((3, size))
@@ -37,32 +41,11 @@ class _Routines:
         return values
 
 
-def tridiagonal(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The diagonal and the off-diagonal of a similar matrix, with the first axis left fixed.
-
-    The matrix may be overwritten.
-    """
-    routines = checked_routines()
-    if routines:
-        return routines.tridiagonal(matrix)
-    work = len(matrix) * _WORK_COLUMNS
-    _, diagonal, beside, _, _ = lapack.dsytrd(matrix, lower=1, lwork=work)
-    return diagonal, beside
-
-
-def eigenvalues(diagonal: np.ndarray, beside: np.ndarray) -> np.ndarray:
-    """Ascending."""
-    routines = checked_routines()
-    if routines:
-        return routines.eigenvalues(diagonal, beside)
-    return eigvalsh_tridiagonal(diagonal, beside, lapack_driver="sterf")
-
-
 @cache
-def checked_routines() -> _Routines | None:
+def checked_routines() -> Routines | None:
     known = np.array([[2.0, 1, 1], [1, 2, 1], [1, 1, 2]])
     try:
-        routines = _Routines(_routine("dsytrd", "cididdddii"), _routine("dsterf", "iddi"))
+        routines = Routines(_routine("dsytrd", "cididdddii"), _routine("dsterf", "iddi"))
         found = routines.eigenvalues(*routines.tridiagonal(known))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
