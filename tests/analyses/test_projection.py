@@ -48,7 +48,7 @@ def test_a_subspace_that_the_model_was_built_on_is_recovered(measure):
 @pytest.mark.parametrize("keep_logits", [0, 2**28])
 @torch.no_grad()
 def test_the_damage_is_that_of_a_plain_projection(measure, monkeypatch, keep_logits):
-    monkeypatch.setattr("effdim.analyses.projection.projector.KEPT_LOGITS", keep_logits)
+    monkeypatch.setattr("effdim.models.intervention.KEPT_LOGITS", keep_logits)
     model = tiny.gpt2()
     model.transformer.wpe.weight[9] *= 300  # a second sink
     result = ablate(measure, model, layers=[2], threshold=0.7, fit_windows=3, eval_windows=2)

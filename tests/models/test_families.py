@@ -261,7 +261,7 @@ def test_an_intervention_scores_as_a_plain_hook_would(family, monkeypatch):
     kl = torch.nn.functional.kl_div(after, before, log_target=True, reduction="batchmean")
     expected = (float(kl), float(loss(after, IDS[0, 1:]) - loss(before, IDS[0, 1:])))
     assert kl > 1e-4
-    assert found == pytest.approx(expected, abs=2e-6, rel=1e-4)
+    assert (found.kl, found.loss_rise) == pytest.approx(expected, abs=2e-6, rel=1e-4)
 
 
 def test_the_context_of_a_roberta_is_two_short_of_its_config(tmp_path):

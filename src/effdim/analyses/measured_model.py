@@ -69,10 +69,6 @@ def measured_checkpoint(run: RunData, from_files: bool, model: Any, tokenizer: A
         moved = replace(settings, id=os.fspath(model), revision=None)
         checkpoint = open_checkpoint(moved, tokenizer)
     elif model is not None:
-        if tokenizer is None and settings.tokenizer is None:
-            tokenizer = getattr(model, "tokenizer", None)  # a SentenceTransformer has its own
-            if tokenizer is None:
-                raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
         checkpoint = wrap_module(unwrapped(model), tokenizer, settings)
     else:
         checkpoint = _by_its_id(run, from_files, settings, tokenizer)

@@ -1,13 +1,12 @@
 """`effdim.measure`: one run from Python, with no Hydra and no MLflow."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from effdim.api.keywords import plain, records_from, settings_from, with_keywords
 from effdim.api.result import Result, result_of
-from effdim.errors import EffdimError, EffdimWarning
+from effdim.errors import EffdimError, warn_caller
 from effdim.measuring.plan import Plan
 from effdim.models.checkpoint import Checkpoint, open_checkpoint, wrap_module
 from effdim.models.device import safe_after_fork
@@ -35,8 +34,7 @@ def measure(
     with safe_after_fork():
         plan = plan_for(model, text, tokenizer, settings | {"preset": preset})
         result = result_of(measure_plan(plan, network_of(plan)))
-    for message in result.record.warnings:
-        warnings.warn(message, EffdimWarning, stacklevel=2)
+    warn_caller(*result.record.warnings)
     return result
 
 
@@ -60,10 +58,6 @@ def plan_for(model: Any, text: Any, tokenizer: Any, keywords: dict[str, Any]) ->
 
 def _loaded(model: Any, tokenizer: Any, settings: Settings, given: dict[str, Any]) -> Checkpoint:
     inner = inner_model(model)
-    if tokenizer is None and settings.model.tokenizer is None:
-        tokenizer = getattr(model, "tokenizer", None)  # a SentenceTransformer has its own
-    if tokenizer is None and settings.model.tokenizer is None:
-        raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
     dtype = plain(inner.dtype)
     device = plain(inner.device)
     own = {"dtype": [dtype], "device": ["auto", device, inner.device.type]}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,11 +109,10 @@ class _Recorder:
         others = set(self.site.modules or [])
         if self.site.name == "residual" and anatomy.final_norm is not None:
             others.add(anatomy.final_norm)
-        with ExitStack() as hooks:
-            for module in others:
-                hooks.enter_context(hooked(module, after=self._after_module))
-            for block in set(anatomy.blocks):
-                hooks.enter_context(hooked(block, self._before_block, self._after_block))
+        with (
+            hooked(others, after=self._after_module),
+            hooked(anatomy.blocks, self._before_block, self._after_block),
+        ):
             yield
 
     def check_finite(self) -> None:

@@ -159,6 +159,10 @@ def open_checkpoint(settings: ModelSettings, tokenizer: Any = None) -> Checkpoin
 def wrap_module(module: Any, tokenizer: Any, settings: ModelSettings) -> Checkpoint:
     """Return a caller's loaded model. It has no fingerprint, since it may change at any time."""
     location = Location(settings.id)
+    if tokenizer is None and settings.tokenizer is None:
+        tokenizer = getattr(module, "tokenizer", None)  # a SentenceTransformer has its own
+        if tokenizer is None:
+            raise EffdimError("A loaded model needs its tokenizer: pass tokenizer=.")
     with quiet():
         tokenizers = _tokenizers(settings, tokenizer, location)
         return _described(settings, location, inner_model(module).config, tokenizers, module)

@@ -110,17 +110,12 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def safe_after_fork() -> Iterator[None]:
     """A forked process has none of OpenMP's threads, and torch would wait for them for ever."""
-    threads = torch.get_num_threads()
     parent = multiprocessing.parent_process()
-    is_forked = _forks or (parent and multiprocessing.get_start_method() == "fork")
-    if not is_forked:
+    with ExitStack() as undo:
+        if _forks or (parent and multiprocessing.get_start_method() == "fork"):
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
         yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -83,7 +83,10 @@ class Embedder:
         return bool(getattr(self.pooling, "include_prompt", True))
 
     def vectors(self, states: Any, ids: np.ndarray, kept: np.ndarray, method: str) -> np.ndarray:
-        """Return a text's vector in each layer, from its states at the positions that are kept."""
+        """Return a text's vector in each layer, from its states at the positions that are kept.
+
+        Call it within `running`.
+        """
         like = next((x for each in self.after for x in each.parameters()), torch.as_tensor(states))
         tokens = like.new_zeros((len(states), len(ids), states.shape[-1]))
         tokens[:, kept] = torch.as_tensor(states).to(like)
@@ -97,16 +100,21 @@ class Embedder:
             "input_ids": torch.as_tensor(ids).to(mask).expand_as(mask),
             "task": TASKS[method],
         }
-        with torch.no_grad(), _evaluating(self.after):
+        try:
             for module in self.after:
                 features = module(features)
+        except Exception as error:  # the modules may be anyone's
+            raise EffdimError(
+                f"The model's own modules fail on one layer's states ({first_line(error)}). "
+                "Name a plain pooling, such as sample.rows=mean, and keep site=normed."
+            ) from None
         return features["sentence_embedding"][:, : self.model.truncate_dim].float().cpu().numpy()
 
-    def encode(self, texts: list[str], prompt: str | None, method: str) -> np.ndarray:
-        """Return the model's own vectors."""
+    def encode(self, texts: list[str], prompts: dict[str, Any], method: str) -> np.ndarray:
+        """Return the model's own vectors, with the prompt that its method has here."""
         with self._as_asked(), running(self.model):
             return getattr(self.model, method)(
-                texts, prompt=prompt or "", batch_size=1, show_progress_bar=False
+                texts, prompt=prompts[method] or "", batch_size=1, show_progress_bar=False
             )
 
     @contextmanager
@@ -140,25 +148,8 @@ def embedder_of(checkpoint: Checkpoint, device: str = "cpu") -> Embedder | None:
         with loading(checkpoint.settings.id):
             model = SentenceTransformer(
                 location.name, device=str(place), model_kwargs=dtype, **location.options
-            )
+            ).eval()
     if not hasattr(model, "default_prompt_name"):
         return None
     limits = [each for each in (model.max_seq_length, checkpoint.context) if each and each < 10**9]
     return Embedder(model, list(model)[1:], min(limits, default=None))
-
-
-@contextmanager
-def _evaluating(modules: list[Any]) -> Iterator[None]:
-    modes = [each.training for each in modules]
-    try:
-        for each in modules:
-            each.eval()
-        yield
-    except Exception as error:  # the modules may be anyone's
-        raise EffdimError(
-            f"The model's own modules fail on one layer's states ({first_line(error)}). "
-            "Name a plain pooling, such as sample.rows=mean, and keep site=normed."
-        ) from None
-    finally:
-        for each, mode in zip(modules, modes, strict=True):
-            each.train(mode)

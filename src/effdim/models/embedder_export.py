@@ -41,11 +41,13 @@ def cut_embedder(
         tokenizer.chat_template = None  # which the run did not apply
         tokenizer.save_pretrained(scratch)
         cut.save_pretrained(scratch)
+        own_code = {"trust_remote_code": checkpoint.settings.runs_own_code}
         first = modules.Transformer(
             str(scratch),
             processor_kwargs={"padding_side": "right", "truncation_side": "right"},
             do_lower_case=checkpoint.tokenizers.lower_case,
-            **_own_code(checkpoint),
+            model_kwargs=own_code,
+            config_kwargs=own_code,
         )
         pooling = modules.Pooling(first.get_embedding_dimension(), POOLINGS[rows])
         return SentenceTransformer(modules=[first, pooling], device="cpu")
@@ -86,16 +88,11 @@ def saved_and_encoded(
         with refusing("sentence-transformers cannot save it"):
             model.save(str(folder), create_model_card=False)
         with refusing("sentence-transformers cannot run it"):
-            options: dict[str, Any] = {
-                "local_files_only": True,
-                "trust_remote_code": checkpoint.settings.runs_own_code,
-            }
             again = SentenceTransformer(
-                str(folder), device="cpu", model_kwargs={"dtype": torch.float32}, **options
+                str(folder),
+                device="cpu",
+                model_kwargs={"dtype": torch.float32},
+                local_files_only=True,
+                trust_remote_code=checkpoint.settings.runs_own_code,
             )
             return {method: getattr(again, method)(each) for method, each in texts.items()}
-
-
-def _own_code(checkpoint: Checkpoint) -> dict[str, Any]:
-    options = {"trust_remote_code": checkpoint.settings.runs_own_code}
-    return {"model_kwargs": options, "config_kwargs": options}

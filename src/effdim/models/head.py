@@ -41,7 +41,7 @@ class Head:
             seen.append(args[0])
             return first_token_only(args, kwargs)
 
-        with hooked(self._module, before):
+        with hooked([self._module], before):
             run(self.network.model, ids)
         if not seen:
             raise EffdimError(
@@ -82,7 +82,7 @@ class Head:
         if self._has_last_word:
             return self._module(chunk)
         # Slipped into a one-token pass, so that the model still caps or scales its logits.
-        with hooked(self._module, lambda args, kwargs: ((chunk, *args[1:]), kwargs)):
+        with hooked([self._module], lambda args, kwargs: ((chunk, *args[1:]), kwargs)):
             return run(self.network.model, self.network.probe[:, :1]).logits
 
     def _passes_logits_on(self) -> bool:
@@ -98,7 +98,7 @@ class Head:
             planted.append(ramp.view(logits.shape).to(logits))
             return planted[-1].clone()
 
-        with hooked(self._module, before, after):
+        with hooked([self._module], before, after):
             logits = run(self.network.model, self.network.probe[:, :1]).logits
         return arguments == [1] and torch.equal(logits.cpu().float(), planted[0].cpu().float())
 

@@ -1,10 +1,11 @@
 """Changing a layer of a causal language model, or skipping blocks, and scoring its predictions."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from effdim.errors import EffdimError
 from effdim.models.device import precision_set
 from effdim.models.head import Head
 from effdim.models.network import Network
-from effdim.models.trace import forward_replaced, hooked, state_in, state_out
+from effdim.models.trace import hooked, state_in, state_out
 
 KEPT_LOGITS = 2**28  # 1 GB. Beyond that, the intact predictions are recomputed for each trial.
 Change = Callable[[Tensor], Tensor]
@@ -45,25 +46,19 @@ class Predictor:
 
     def __init__(self, network: Network, purpose: str = "ablation=project") -> None:
         self.network = network
+        self.blocks = network.anatomy.blocks
         self.head = Head(network, purpose)
-        self.vocabulary_size = self.head.vocabulary_size
         with precision_set(tf32=False):  # its noise would fail the check
             self.replays = self._can_replay(self.intact(network.probe, keep_log_probs=False))
 
-    def can_keep_log_probs(self, ids: Tensor) -> bool:
-        return ids.numel() * self.vocabulary_size <= KEPT_LOGITS
+    def can_keep_log_probs(self, tokens: int) -> bool:
+        return tokens * self.head.vocabulary_size <= KEPT_LOGITS
 
     def intact(self, ids: Tensor, keep_log_probs: bool) -> Intact:
-        with ExitStack() as hooks:
-            outputs = _recorded_outputs(self.network, hooks)
+        with _recording(self.blocks) as outputs:
             head_input = self.head.input_of(ids)
         log_probs = list(self.head.log_probs(head_input)) if keep_log_probs else None
         return Intact(ids, outputs, head_input, log_probs)
-
-    def damage(self, intact: Intact, layer: int, change: Change) -> tuple[float, float]:
-        """The mean KL divergence from the intact model, and the rise in next-token loss."""
-        damage = self.compare(intact, self._changed_head_input(intact, layer, change))
-        return damage.kl, damage.loss_rise
 
     def compare(self, intact: Intact, head_input: Tensor) -> Damage:
         changed = self.head.log_probs(head_input)
@@ -84,8 +79,7 @@ class Predictor:
         predictions = intact.ids.shape[1] - 1
         return Damage(kl / predictions, rise / predictions, torch.cat(losses))
 
-    def _changed_head_input(self, intact: Intact, layer: int, change: Change) -> Tensor:
-        blocks = self.network.anatomy.blocks
+    def damage(self, intact: Intact, layer: int, change: Change) -> Damage:
         finished = 0
 
         def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -101,31 +95,24 @@ class Predictor:
             finished += 1
             return _with_state(output, change(state_out(output))) if finished == layer else None
 
-        with ExitStack() as hooks:
-            for block in set(blocks):
-                hooks.enter_context(hooked(block, before, after))
-            if self.replays:
-                # The blocks up to the change would only repeat the intact pass.
-                for block, output in zip(blocks[:layer], intact.block_outputs, strict=False):
-                    hooks.enter_context(_replaying(block, output))
+        # The blocks up to the change would only repeat the intact pass.
+        known = intact.block_outputs[:layer] if self.replays else []
+        with hooked(self.blocks, before, after), _replaying(self.blocks, known):
             head_input = self.head.input_of(intact.ids)
         _check_finite(head_input, f"Projecting layer {layer}", self.network)
-        return head_input
+        return self.compare(intact, head_input)
 
     def _can_replay(self, intact: Intact) -> bool:
         """False where blocks are shared, or hand each other more than their outputs."""
-        blocks = self.network.anatomy.blocks
-        if len(set(blocks)) < len(blocks):
-            return False
-        try:
-            with ExitStack() as stack:
-                for block, output in zip(blocks[:-1], intact.block_outputs, strict=False):
-                    stack.enter_context(_replaying(block, output))
-                    if not torch.equal(self.head.input_of(intact.ids), intact.head_input):
-                        return False
-        except _MISSING_INPUT:
-            return False
-        return True
+        return len(set(self.blocks)) == len(self.blocks) and all(
+            self._is_harmless(_replaying(self.blocks, intact.block_outputs[:count]), intact)
+            for count in range(1, len(self.blocks))
+        )
+
+    def _is_harmless(self, change: AbstractContextManager[Any], intact: Intact) -> bool:
+        with suppress(*_MISSING_INPUT), change:
+            return torch.equal(self.head.input_of(intact.ids), intact.head_input)
+        return False
 
 
 class Skipper(Predictor):
@@ -133,8 +120,11 @@ class Skipper(Predictor):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network, "ablation=skip")
+        # All else that a block returns, such as its attention weights, must go unread.
+        states_alone = hooked(self.blocks, after=lambda out: _only_state(out, state_out(out)))
         with precision_set(tf32=False):
-            can_skip = self.replays and self._needs_only_states()
+            intact = self.intact(network.probe, keep_log_probs=False)
+            can_skip = self.replays and self._is_harmless(states_alone, intact)
         if not can_skip:
             raise EffdimError(
                 f"The blocks of {network.name} share weights, or hand each other more than one "
@@ -148,7 +138,7 @@ class Skipper(Predictor):
         def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             states.append(state_in(args, kwargs).clone())
 
-        with hooked(self.network.anatomy.blocks[0], before):
+        with hooked(self.blocks[:1], before):
             intact = self.intact(ids, keep_log_probs)
         _check_finite(intact.head_input, "The text", self.network)
         states += map(state_out, intact.block_outputs)
@@ -162,8 +152,7 @@ class Skipper(Predictor):
         known = min(gone, default=len(outputs) + 1) - 1  # blocks whose outputs still hold
         if gone and len(candidates) > 1:
             # One pass without them, from which each candidate's can then start.
-            with ExitStack() as hooks:
-                outputs = _recorded_outputs(self.network, hooks)
+            with _recording(self.blocks) as outputs:
                 self._without(gone, intact, intact.block_outputs[:known])
             known = len(outputs)
         for block in candidates:
@@ -172,38 +161,20 @@ class Skipper(Predictor):
 
     def _without(self, skipped: Collection[int], intact: Intact, known: list[Any]) -> Tensor:
         """The head's input. `known` are the first blocks' outputs, so those need not run."""
-        with ExitStack() as hooks:
-            for at, block in enumerate(self.network.anatomy.blocks):
-                if at < len(known):
-                    hooks.enter_context(_replaying(block, known[at]))
-                elif at + 1 in skipped:
-                    hooks.enter_context(_handing_on(block, intact.block_outputs[at]))
+        with _replaying(self.blocks, known) as patches:
+            for at in (block - 1 for block in skipped if block > len(known)):
+                patches.enter_context(_handing_on(self.blocks[at], intact.block_outputs[at]))
             head_input = self.head.input_of(intact.ids)
         _check_finite(head_input, f"Skipping block {max(skipped)}", self.network)
         return head_input
 
-    def _needs_only_states(self) -> bool:
-        """Whether all else that a block returns, such as its attention weights, goes unread."""
 
-        def state_alone(output: Any) -> Any:
-            return _only_state(output, state_out(output))
-
-        expected = self.head.input_of(self.network.probe)
-        try:
-            with ExitStack() as hooks:
-                for block in self.network.anatomy.blocks:
-                    hooks.enter_context(hooked(block, after=state_alone))
-                return torch.equal(self.head.input_of(self.network.probe), expected)
-        except _MISSING_INPUT:
-            return False
-
-
-def _recorded_outputs(network: Network, hooks: ExitStack) -> list[Any]:
-    """A list that the blocks' outputs join for as long as `hooks` is open."""
+@contextmanager
+def _recording(blocks: list[nn.Module]) -> Iterator[list[Any]]:
+    """Yield a list that the blocks' outputs join."""
     outputs: list[Any] = []
-    for block in set(network.anatomy.blocks):
-        hooks.enter_context(hooked(block, after=lambda output: outputs.append(_cloned(output))))
-    return outputs
+    with hooked(blocks, after=lambda output: outputs.append(_cloned(output))):
+        yield outputs
 
 
 def _check_finite(head_input: Tensor, cause: str, network: Network) -> None:
@@ -228,11 +199,18 @@ def _cloned(output: Any) -> Any:
     return _with_state(output, state_out(output).clone())
 
 
-def _replaying(block: nn.Module, output: Any) -> AbstractContextManager[None]:
-    return forward_replaced(block, lambda *args, **kwargs: _cloned(output))
+@contextmanager
+def _replaying(blocks: list[nn.Module], outputs: list[Any]) -> Iterator[ExitStack]:
+    """The first blocks give these outputs without running."""
+    with ExitStack() as patches:
+        for block, output in zip(blocks, outputs, strict=False):
+            patches.enter_context(
+                patch.object(block, "forward", lambda *_, known=output, **__: _cloned(known))
+            )
+        yield patches
 
 
-def _handing_on(block: nn.Module, output: Any) -> AbstractContextManager[None]:
-    return forward_replaced(
-        block, lambda *args, **kwargs: _only_state(output, state_in(args, kwargs))
+def _handing_on(block: nn.Module, output: Any) -> AbstractContextManager[Any]:
+    return patch.object(
+        block, "forward", lambda *args, **kwargs: _only_state(output, state_in(args, kwargs))
     )

@@ -5,16 +5,13 @@ import json
 import os
 import posixpath
 import shlex
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from huggingface_hub import (
-    file_exists,
     get_session,
     hf_hub_download,
     hf_hub_url,
@@ -48,7 +45,6 @@ _MODEL_FILES = (
     "*.py",
 )
 
-_absent: set[tuple["Location", str]] = set()  # the hub's client forgets what a mirror lacks
 
 FileVersion: TypeAlias = tuple[Path, int, int, int, int]
 
@@ -85,21 +81,13 @@ class Location:
             return Path(known) if isinstance(known, str) else None
         if self.offline and not must_know:
             return None
-        with _asking(self.name, name):
-            is_absent = (self, name) in _absent
-            found = None if is_absent else _fetched(self.name, name, self.commit, self.offline)
-        if found is None:
-            _absent.add((self, name))
-        return found
-
-    def holds_whole_model(self) -> bool:
-        """Found without downloading its weights."""
-        if not self.file("config.json"):
-            return False
-        if self.commit is None or self.offline:
-            return any(map(self.file, WEIGHT_FILES))
-        with _asking(self.name, "weights"):
-            return any(_is_on_hub(self.name, name, self.commit) for name in WEIGHT_FILES)
+        try:
+            return _fetched(self.name, name, self.commit, self.offline)
+        except (EntryNotFoundError, HfHubHTTPError) as error:
+            raise EffdimError(
+                f"Cannot tell whether {self.name} has {name}: {_hub_cause(error)}.\nRun it once "
+                "when the hub answers, or use model.id=path/to/a/whole/download."
+            ) from None
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.file(name)
@@ -119,7 +107,9 @@ def locate_model(settings: ModelSettings) -> tuple[Location, Location | None]:
     if listed and not location.file(ADAPTER_CONFIG):
         location = _transformer_of(location, listed)
     if location.json(ADAPTER_CONFIG):
-        if location.holds_whole_model():
+        # The indexes come first, since asking for a file downloads it.
+        weights = sorted(WEIGHT_FILES, key=lambda name: "index" not in name)
+        if location.file("config.json") and any(map(location.file, weights)):
             raise EffdimError(
                 f"{settings.id} holds both a whole model and an adapter, and either may be the "
                 "one that is meant.\nMove the adapter's files to a folder of their own, in a "
@@ -231,14 +221,12 @@ def _base_of(adapter: Location) -> Location:
             f"{first_line(error)}\n"
             f"Correct base_model_name_or_path in its {ADAPTER_CONFIG}."
         ) from None
-    if not base.file(ADAPTER_CONFIG):
-        return base
-    if base.holds_whole_model():
+    if base.file(ADAPTER_CONFIG):
         raise EffdimError(
-            f"{name}, the base of the adapter {adapter.name}, holds both a whole model and an "
-            "adapter.\nMove the adapter's files to a folder of their own, and measure either."
+            f"{name}, the base of the adapter {adapter.name}, holds an adapter too.\nMerge and "
+            "save it, or, if it holds a whole model as well, move the adapter's files away."
         )
-    raise EffdimError(f"The base of {adapter.name} is an adapter too. Merge and save {name}.")
+    return base
 
 
 def _fetched(name: str, file: str, revision: str | None, offline: bool) -> Path | None:
@@ -249,26 +237,6 @@ def _fetched(name: str, file: str, revision: str | None, offline: bool) -> Path 
         if _status(error) == 404:
             return None
         raise
-
-
-def _is_on_hub(name: str, file: str, revision: str | None) -> bool:
-    try:
-        return file_exists(name, file, revision=revision)
-    except HfHubHTTPError as error:
-        if _status(error) == 404:  # as a mirror says it
-            return False
-        raise
-
-
-@contextmanager
-def _asking(name: str, file: str) -> Iterator[None]:
-    try:
-        yield
-    except (EntryNotFoundError, HfHubHTTPError) as error:
-        raise EffdimError(
-            f"Cannot tell whether {name} has {file}: {_hub_cause(error)}.\nRun it once when the "
-            "hub answers, or use model.id=path/to/a/whole/download."
-        ) from None
 
 
 def _status(error: BaseException) -> int | None:

@@ -174,7 +174,7 @@ def _trunk_of(model: Any) -> tuple[nn.Module, Forward]:
 
     def through_the_model(ids: Tensor) -> Any:
         more = {"decoder_input_ids": ids[:, :1]} if has_decoder else {}
-        with hooked(head, first_token_only) if head else _any_batch(inner):
+        with hooked([head], first_token_only) if head else _any_batch(inner):
             return run(model, ids, **more)
 
     return trunk, through_the_model

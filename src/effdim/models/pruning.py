@@ -181,14 +181,13 @@ def _pruned(model: Any, kept: list[int], config: Any) -> Iterator[None]:
     """For a while only, since the model may be the caller's."""
     path = _block_list(model, model.config.get_text_config().num_hidden_layers)
     blocks = model.get_submodule(path)
-    model.set_submodule(path, nn.ModuleList(blocks[at] for at in kept))
-    try:
-        with patch.multiple(
-            model, config=config, generation_config=transformers.GenerationConfig()
-        ):
-            yield
-    finally:
-        model.set_submodule(path, blocks)
+    left = {str(new): blocks[old] for new, old in enumerate(kept)}
+    plain = transformers.GenerationConfig()
+    with (
+        patch.object(blocks, "_modules", left),
+        patch.multiple(model, config=config, generation_config=plain),
+    ):
+        yield
 
 
 def _save_tokenizer(tokenizers: Tokenizers, folder: Path) -> None:

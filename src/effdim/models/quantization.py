@@ -1,7 +1,7 @@
 """Whether a model is quantised, and what its numbers then depend on."""
 
 import json
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions
 from typing import Any
 
 import torch
@@ -51,7 +51,8 @@ def quantization_key(quantization: dict[str, Any] | None, device: torch.device) 
     if quantization is None:
         return []
     capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else ()
-    return [quantization, device.type, list(capability), list(map(_version, _KERNEL_PACKAGES))]
+    versions = [[each.version for each in distributions(name=x)] for x in _KERNEL_PACKAGES]
+    return [quantization, device.type, list(capability), versions]
 
 
 def _by_classes(module: torch.nn.Module) -> dict[str, Any] | None:
@@ -65,10 +66,3 @@ def _by_classes(module: torch.nn.Module) -> dict[str, Any] | None:
 
 def _plain(value: Any) -> Any:
     return sorted(value) if isinstance(value, set) else str(value).removeprefix("torch.")
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None

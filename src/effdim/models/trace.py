@@ -1,7 +1,7 @@
 """Watching one short forward pass: which modules ran, in what order, on what."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -55,28 +55,17 @@ def state_out(output: Any) -> Any:
 
 
 @contextmanager
-def hooked(module: nn.Module, before: Any = None, after: Any = None) -> Iterator[None]:
+def hooked(modules: Iterable[nn.Module], before: Any = None, after: Any = None) -> Iterator[None]:
     """`before(args, kwargs)` and `after(output)` may return replacements, as torch's hooks do."""
     with ExitStack() as handles:
-        if before:
-            handles.enter_context(
-                module.register_forward_pre_hook(lambda _, *given: before(*given), with_kwargs=True)
-            )
-        if after:
-            handles.enter_context(module.register_forward_hook(lambda _, __, out: after(out)))
+        for module in set(modules):  # a shared block is listed each time that it runs
+            if before:
+                handles.enter_context(
+                    module.register_forward_pre_hook(lambda _, *x: before(*x), with_kwargs=True)
+                )
+            if after:
+                handles.enter_context(module.register_forward_hook(lambda _, __, out: after(out)))
         yield
-
-
-@contextmanager
-def forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    own = vars(module).get("forward")  # accelerate puts one there
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(module)["forward"]
-        if own:
-            vars(module)["forward"] = own
 
 
 def trace(model: nn.Module, forward: Forward, ids: Tensor) -> list[Call]:
@@ -95,7 +84,7 @@ def trace(model: nn.Module, forward: Forward, ids: Tensor) -> list[Call]:
             call.end = next(clock)
             call.output = _copied(state_out(output))
 
-        return hooked(module, before, after)
+        return hooked([module], before, after)
 
     with ExitStack() as hooks:
         for module in model.modules():

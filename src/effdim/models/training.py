@@ -6,10 +6,11 @@ import json
 import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ import transformers
 from effdim.errors import EffdimError
 from effdim.models.location import Location
 
+TrainerCallback: Any = transformers.TrainerCallback
 MAX_LOSSES = 200  # enough to draw, and every checkpoint's run holds them
 _messages_sent = count()  # in step in all processes, since they pass the same events
 
@@ -52,10 +54,6 @@ def is_sharded(trainer: Any) -> bool:
     )
 
 
-def callback_base() -> type:
-    return transformers.TrainerCallback
-
-
 def checkpointed(state: Any) -> dict[str, Any]:
     """A place of our own in the state that each checkpoint saves, and that resuming restores."""
     return state.stateful_callbacks.setdefault("effdim", {})
@@ -87,13 +85,12 @@ def watch_for_the_end(trainer: Any, at_end: Callable[[bool], None]) -> Callable[
     run_epoch = getattr(trainer, "_run_epoch", None)
     if run_epoch is None:
         return lambda: None
-    was_replaced = "_run_epoch" in vars(trainer)
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         try:
             outcome = run_epoch(*args, **kwargs)
         except BaseException:
-            stop()
+            watching.stop()
             at_end(True)
             raise
         is_last = kwargs.get("epoch") == trainer.state.num_train_epochs - 1
@@ -101,14 +98,9 @@ def watch_for_the_end(trainer: Any, at_end: Callable[[bool], None]) -> Callable[
             at_end(False)
         return outcome
 
-    def stop() -> None:
-        if vars(trainer).get("_run_epoch") is watched:
-            del trainer._run_epoch
-            if was_replaced:
-                trainer._run_epoch = run_epoch
-
-    trainer._run_epoch = watched
-    return stop
+    watching = patch.object(trainer, "_run_epoch", watched)
+    watching.start()
+    return watching.stop
 
 
 def add_to_history(trainer: Any, scalars: dict[str, float]) -> dict[str, float]:
@@ -178,12 +170,8 @@ def evaluation_weights(optimizer: Any) -> Iterator[None]:
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    with torch.random.fork_rng(devices=gpus), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        yield

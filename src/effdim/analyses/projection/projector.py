@@ -15,7 +15,7 @@ from effdim.geometry.spectrum import scatter_spectrum
 from effdim.geometry.views import VIEWS
 from effdim.measuring.model_source import rows_of
 from effdim.measuring.quantity import Rows
-from effdim.models.intervention import KEPT_LOGITS, Predictor
+from effdim.models.intervention import Predictor
 from effdim.models.network import Network, running
 from effdim.models.sites import find_site
 from effdim.storage.cache import Entry
@@ -36,19 +36,16 @@ class Projector:
         with running(network.model, tf32):
             self._predictor = Predictor(network)
             site = find_site(network, "residual").only(layers)
-            self._bases = _fitted(rows_of(network, fit, site), layers)
+            self.bases = _fitted(rows_of(network, fit, site), layers)
             self._sinks = {
                 rows.window: torch.from_numpy(rows.sinks)
                 for rows in rows_of(network, held_out, site.only([0]))
             }
-            keep = sum(map(len, held_out)) * self._predictor.vocabulary_size <= KEPT_LOGITS
+            keep = self._predictor.can_keep_log_probs(sum(map(len, held_out)))
             self._intact = [
                 self._predictor.intact(torch.from_numpy(window.ids)[None].to(network.device), keep)
                 for window in held_out
             ]
-
-    def basis(self, layer: int) -> Entry:
-        return {"spectrum": self._bases[layer]["spectrum"]}
 
     def damage(self, layer: int, k: int, seed: int | None) -> Entry:
         """Window by window, from keeping the top k components or, given a seed, k random ones."""
@@ -59,12 +56,12 @@ class Projector:
                 self._predictor.damage(intact, layer, partial(change, sinks=self._sinks[at]))
                 for at, intact in enumerate(self._intact)
             ]
-        kl, loss_rise = np.array(figures).T
+        kl, loss_rise = np.transpose([(each.kl, each.loss_rise) for each in figures])
         return {"kl": kl, "loss_rise": loss_rise}
 
     def _find_directions(self, layer: int, seed: int | None) -> tuple[Tensor, Tensor]:
         """The layer's mean, and an orthonormal basis as columns, the first to keep first."""
-        mean, matrix = (torch.from_numpy(self._bases[layer][x]) for x in ("mean", "scatter"))
+        mean, matrix = (torch.from_numpy(self.bases[layer][x]) for x in ("mean", "scatter"))
         if seed is None:
             return mean, torch.linalg.eigh(matrix).eigenvectors.flip(-1)
         gaussian = np.random.default_rng([seed, layer]).standard_normal(matrix.shape)

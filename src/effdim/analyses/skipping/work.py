@@ -96,7 +96,7 @@ class _Trials:
         skipper = self.skipper
         network = skipper.network
         ids = torch.from_numpy(self.context.inputs.windows[at].ids)[None].to(network.device)
-        keep = len(candidates) > 1 and skipper.can_keep_log_probs(ids)
+        keep = len(candidates) > 1 and skipper.can_keep_log_probs(ids.numel())
         damages = []
         with running(network.model, self.context.settings["model.tf32"]):
             intact, cosines = skipper.intact_with_cosines(ids, keep)

@@ -69,7 +69,7 @@ def task_inputs(preparation: Preparation) -> Inputs:
     checked = {x: reader.quietly(texts, prompt, x) for x, prompt in prompts.items() if is_text}
     expected: Callable[[str], np.ndarray] | None = None
     if reader.embedder and settings.site in ("normed", "residual"):
-        expected = partial(_encoded, reader.embedder, texts, prompts)
+        expected = partial(reader.embedder.encode, texts, prompts)
     if embedder and checkpoint.module is None:  # its own copy of the weights can then go
         expected = expected and {method: expected(method) for method in checked}.__getitem__
         embedder.model[0].to("meta")
@@ -113,12 +113,6 @@ def _with_the_models_own(preparation: Preparation, own: Embedder | None) -> Sett
                 "for none."
             )
     return replace(settings, sample=sample, dataset=dataset, task=task)
-
-
-def _encoded(
-    embedder: Embedder, texts: list[str], prompts: dict[str, str | None], method: str
-) -> np.ndarray:
-    return embedder.encode(texts, prompts[method], method)
 
 
 def _as_one_sample(fit: Records) -> Corpus:
