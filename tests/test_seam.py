@@ -107,10 +107,10 @@ def test_a_setting_that_is_not_declared_cannot_be_read(measure, monkeypatch):
         measure()
 
 
-def test_a_quantity_whose_result_would_be_lost_is_refused(measure, monkeypatch):
-    monkeypatch.setitem(QUANTITIES, "token_norms", replace(QUANTITIES["token_norms"], arrays=()))
-    with pytest.raises(ValueError, match="would be lost"):
-        measure()
+def test_no_quantitys_result_would_be_lost():
+    for name, quantity in QUANTITIES.items():
+        assert quantity.columns or quantity.arrays or quantity.outputs, name
+        assert not (quantity.whole_run and quantity.columns), name
 
 
 @pytest.mark.parametrize("name", ["norm_quantile", "token_norms", "sizes"])

@@ -14,7 +14,7 @@ from effdim.analyses.analysis import Analysis, Context, Inputs, Preparation
 from effdim.corpus import records
 from effdim.corpus.sampling import Corpus
 from effdim.corpus.window import Window
-from effdim.measuring.assembly import Provenance, RunBuilder, gathered
+from effdim.measuring.assembly import RunBuilder, gathered
 from effdim.measuring.extra import extra_metrics
 from effdim.measuring.keys import windows_key
 from effdim.measuring.log import RunLog
@@ -48,7 +48,7 @@ def resolve(settings: Settings, checkpoint: Checkpoint) -> tuple[Settings, Layer
     for analysis in analyses.values():
         if analysis.needs_head:
             check_causal(checkpoint, analysis.switch)
-        settings = analysis.adapt(settings, checkpoint)
+        analysis.check(settings, checkpoint)
     settings = fitted_to_model(settings, checkpoint)
     with_last = any(analysis.needs_last_layer for analysis in analyses.values())
     return settings, choose_layers(settings.layers, settings.site, checkpoint.blocks, with_last)
@@ -109,21 +109,17 @@ def measure_plan(
     log.seconds["read"] = plan.seconds
     plan.check_disk([])
     store = _cache_for(plan, log)
-    model = _TrainedModel(network, store, plan.conditions[0].weights.key, log)
+    model = _TrainedModel(network, store, plan.conditions[0].weights_key, log)
     analyses = analyses_of(settings)
 
     # Hidden states to views to quantities, through the cache.
     entries = {}
     for condition in plan.conditions:
-        quantities = quantities_of(settings)
-        if condition.name == "real":
-            for own in plan.inputs.values():
-                quantities |= dict(islice(own.quantities.items(), 1))
-        else:
-            quantities = {name: each for name, each in quantities.items() if not each.whole_run}
-        build = condition.weights.build
-        load = partial(_loaded, build, log) if build else model.load
-        source = ModelSource(plan, condition.weights.key, load)
+        quantities = quantities_of(settings, condition.name)
+        for own in plan.inputs.values() if condition.name == "real" else []:
+            quantities |= dict(islice(own.quantities.items(), 1))
+        load = partial(_loaded, condition.build, log) if condition.build else model.load
+        source = ModelSource(plan, condition.weights_key, load)
         stage = f"{condition.name} windows"
         entries[condition.name] = measure_samples(
             condition.samples, quantities, source, settings, store, log, stage
@@ -138,14 +134,15 @@ def measure_plan(
     # The analyses.
     inputs = inputs_of(plan)
     for name, analysis in analyses.items():
-        context, key = _context(name, analysis, plan, measured, run, model)
+        context, key = _context(name, analysis, plan, measured, model)
         run.add(name, analysis, analysis.work(context))
         inputs.append(key)
 
     dequantized = bool(model.recall().get("dequantized", False))
     record = model_record(plan, measured.width, dequantized)
-    provenance = Provenance(record, inputs, plan.checkpoint.losses, plan.rerun)
-    return run.finish(provenance, entries.values())
+    return run.finish(
+        record, inputs, entries.values(), training_loss=plan.checkpoint.losses, rerun=plan.rerun
+    )
 
 
 @dataclass
@@ -184,7 +181,6 @@ def _context(
     analysis: Analysis,
     plan: Plan,
     measured: Measured,
-    run: RunBuilder,
     model: _TrainedModel,
 ) -> tuple[Context, str]:
     """Return an analysis's context, and the key of all that it is given."""
@@ -215,7 +211,6 @@ def _context(
         inputs=inputs,
         layers=measured.layers,
         width=measured.width,
-        samples=run.tables["samples"],
         entries=_by_view(measured.whole_run, next(iter(inputs.quantities), "")),
         log=log,
         network=model.load,

@@ -226,14 +226,6 @@ def test_a_claim_excludes_others_until_it_ends(tmp_path):
     assert events == ["released", True]
 
 
-def test_samples_batched_together_as_on_a_gpu_give_the_same_counts(measure, tmp_path, monkeypatch):
-    singly = measure(count=7)
-    monkeypatch.setattr("effdim.measuring.model_source._samples_per_batch", lambda *_: 3)
-    pd.testing.assert_frame_equal(
-        measure(count=7, cache_dir=tmp_path).samples, singly.samples, rtol=1e-4
-    )
-
-
 @pytest.mark.parametrize(("device", "matters"), [("cpu", False), ("cuda", True)])
 def test_tf32_is_in_the_key_where_it_acts(model_folder, monkeypatch, device, matters):
     from effdim.measuring.keys import model_key

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 from effdim.analyses import check_factors
 from effdim.api.keywords import settings_from
 from effdim.api.result import Result, result_of
-from effdim.errors import EffdimError, EffdimWarning
+from effdim.errors import EffdimError, warn_caller
 from effdim.geometry.given import Matrix, check_unpadded, depth_of, matrices_in
 from effdim.geometry.statistics import copies_among
 from effdim.measuring.array_source import ArraySource
-from effdim.measuring.assembly import Provenance, RunBuilder, gathered
+from effdim.measuring.assembly import RunBuilder, gathered
 from effdim.measuring.log import RunLog
 from effdim.measuring.loop import measure_samples
 from effdim.measuring.quantities import quantities_of
@@ -91,9 +90,7 @@ def from_states(
     for condition, source in sources.items():
         if mask is None:
             check_unpadded(source.zero_rows, width, _WHAT[condition])
-        quantities = quantities_of(settings)
-        if condition != "real":
-            quantities = {name: each for name, each in quantities.items() if not each.whole_run}
+        quantities = quantities_of(settings, condition)
         entries[condition] = measure_samples(
             source.samples, quantities, source, settings, Cache(None, print), log, condition
         )
@@ -117,10 +114,9 @@ def from_states(
         [],
         [],
     )
-    provenance = Provenance(model, inputs=[digests, layers.names, real.lengths, width])
-    result = result_of(RunBuilder(measured, text, log).finish(provenance, entries.values()))
-    for message in result.record.warnings:
-        warnings.warn(message, EffdimWarning, stacklevel=2)
+    marks = [digests, layers.names, real.lengths, width]
+    result = result_of(RunBuilder(measured, text, log).finish(model, marks, entries.values()))
+    warn_caller(*result.record.warnings)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
@@ -41,16 +41,6 @@ if TYPE_CHECKING:
     from effdim.analyses.analysis import Analysis
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "pandas")
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What was measured, for the record."""
-
-    model: ModelRecord
-    inputs: Any  # equal for two runs exactly when their weights and windows are
-    losses: list[list[float]] = field(default_factory=list)
-    rerun: dict[str, Any] = field(default_factory=dict)
 
 
 def gathered(
@@ -112,7 +102,10 @@ class RunBuilder:
         for note in outputs.notes:
             self.log.add(note)
 
-    def finish(self, provenance: Provenance, entries: Iterable[Entries]) -> RunData:
+    def finish(
+        self, model: ModelRecord, inputs: Any, entries: Iterable[Entries], **more: Any
+    ) -> RunData:
+        """`inputs` are equal exactly when the weights and windows are. `more` joins the record."""
         settings = self.settings
         samples = self.tables[SAMPLES.name]
         metrics = metric_names(samples)
@@ -128,10 +121,10 @@ class RunBuilder:
         record = Record(
             format_version=FORMAT_VERSION,
             method_version=METHOD_VERSION,
-            identity=key_of(method, provenance.inputs, flat_settings(settings), settings.name),
+            identity=key_of(method, inputs, flat_settings(settings), settings.name),
             created=datetime.now(UTC).isoformat(timespec="microseconds"),
             settings=settings.redacted(),
-            model=provenance.model,
+            model=model,
             text=self.text,
             versions=_versions(),
             device=self.log.device,
@@ -142,8 +135,7 @@ class RunBuilder:
             metrics=metrics,
             table_rows={name: len(table) for name, table in self.tables.items()},
             extra_code=code,
-            training_loss=provenance.losses,
-            rerun=provenance.rerun,
+            **more,
         )
         info = asdict(record)
         info["remarks"] = [asdict(note) for note in notes]
@@ -171,8 +163,6 @@ class RunBuilder:
             self.log.add(note)
 
     def _add_table(self, table: Table, rows: pd.DataFrame) -> None:
-        if table.name in self.tables:
-            raise ValueError(f"Two tables are called {table.name}")
         table = described(table, rows)
         self.contents.tables[table.name] = table
         self.tables[table.name] = in_order(table, rows)

@@ -28,7 +28,6 @@ class Feed:
     rows_of: Callable[[list[Window]], Iterator[Rows]]  # in the order in which they are ready
     layers: tuple[int, ...]
     stacks: Stacks
-    samples_per_batch: int = 1
 
 
 class RowSource(Protocol):
@@ -114,8 +113,6 @@ class Collector:
                 self._cache.put(self._entry_key(name, view, self._source.choice), entry)
 
     def _cached(self, name: str, view: str) -> Entry | None:
-        if self._cache.folder is None:
-            return None
         quantity = self.quantities[name]
         choice = self._source.choice
         entry = self._cache.get(self._entry_key(name, view, choice), quantity.is_lazy)

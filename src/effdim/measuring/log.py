@@ -5,12 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from effdim.messages import Progress, Warn, no_progress
 from effdim.runs.contents import Note, warning
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -48,16 +45,7 @@ class RunLog:
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Count the time for this stage, apart from that of any stage within it."""
+        start = time.perf_counter() - sum(self.seconds.values())
         yield
-        self.seconds[stage] += time.perf_counter() - start
-
-    def timed_steps(self, stage: str, items: Iterator[T]) -> Iterator[T]:
-        """Counts the time that the items take to make, and holds on to none of them."""
-        while True:
-            with self.timed(stage):
-                item = next(items, None)
-            if item is None:
-                return
-            yield item
-            del item
+        self.seconds[stage] += time.perf_counter() - sum(self.seconds.values()) - start

@@ -1,7 +1,7 @@
 """The main loop: computing those quantities of some samples that the cache lacks."""
 
 from collections.abc import Generator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 
 from effdim.corpus.window import Sample
@@ -56,65 +56,45 @@ def measure_samples(
 def _complete(
     samples: list[Collector], whole: Collector, feed: Feed, cache: Cache, log: RunLog, stage: str
 ) -> int:
-    """Returns how many samples went through the source."""
-    needs_every_sample = bool(whole.missing)
-    keys = {
-        n: sample.key for n, sample in enumerate(samples) if needs_every_sample or sample.missing
-    }
+    """Return how many samples went through the source."""
+    keys = {n: sample.key for n, sample in enumerate(samples) if whole.missing or sample.missing}
     pool = len(samples[0].windows)
     steps = log.steps(stage, total=len(keys) * pool)
     measured = 0
-
     whole.start(feed)
-    with closing(_claimed_batches(cache, keys, feed.samples_per_batch)) as batches:
-        for claimed in batches:
-            for number in claimed:
-                samples[number].read_cache()
-                samples[number].start(feed)
-            batch = [n for n in claimed if needs_every_sample or samples[n].missing]
-            steps.advance((len(claimed) - len(batch)) * pool)
-
-            windows = [window for number in batch for window in samples[number].windows]
-            for rows in log.timed_steps("forward", feed.rows_of(windows)):
-                number = batch[rows.window // pool]
-                place = rows.window % pool
+    with closing(_claimed(cache, keys)) as numbers, log.timed("forward"):
+        for number in numbers:
+            sample = samples[number]
+            sample.read_cache()  # another job may have finished it meanwhile
+            if not (whole.missing or sample.missing):
+                steps.advance(pool)
+                continue
+            sample.start(feed)
+            for rows in feed.rows_of(sample.windows):
                 with log.timed("spectra"), one_blas_thread():
-                    states = rows.states if feed.stacks.on_device else as_numpy(rows.states)
-                    samples[number].update(replace(rows, states=states, window=place))
-                    whole.update(replace(rows, states=states, window=number * pool + place))
-                del rows, states  # or two windows' states would be held during the next pass
+                    if not feed.stacks.on_device:
+                        rows = replace(rows, states=as_numpy(rows.states))
+                    sample.update(rows)
+                    whole.update(replace(rows, window=number * pool + rows.window))
+                del rows  # or two windows' states would be held during the next pass
                 steps.advance(1)
-
             with log.timed("spectra"):
-                for number in batch:
-                    samples[number].finish()
-            measured += len(batch)
-
+                sample.finish()
+            measured += 1
     with log.timed("spectra"):
         whole.finish()
     return measured
 
 
-def _claimed_batches(
-    cache: Cache, keys: dict[int, str], size: int
-) -> Generator[list[int], None, None]:
-    """The keys' numbers, up to `size` at a time, claimed until the next batch is asked for.
+def _claimed(cache: Cache, keys: dict[int, str]) -> Generator[int, None, None]:
+    """Yield the keys' numbers, each claimed until the next is asked for.
 
-    What another job holds is passed over, and waited for when nothing else is left. That job
-    may have finished it by then, so look in the cache again.
+    What another job holds is passed over, and waited for when nothing else is left.
     """
     pending = dict(keys)
-    while pending:
-        with ExitStack() as claims:
-            batch: list[int] = []
-            for number, key in pending.items():
-                if claims.enter_context(cache.claim(key, wait=False)):
-                    batch.append(number)
-                if len(batch) == size:
-                    break
-            if not batch:
-                batch = [next(iter(pending))]
-                claims.enter_context(cache.claim(pending[batch[0]], wait=True))
-            yield batch
-        for number in batch:
-            del pending[number]
+    for wait in (False, True):
+        for number, key in list(pending.items()):
+            with cache.claim(key, wait) as is_ours:
+                if is_ours:
+                    del pending[number]
+                    yield number

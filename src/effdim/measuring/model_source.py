@@ -19,7 +19,7 @@ from effdim.measuring.keys import tokens_key
 from effdim.measuring.memory import Memory
 from effdim.measuring.plan import Plan
 from effdim.measuring.quantity import Rows
-from effdim.models.capture import States, capture, windows_per_batch
+from effdim.models.capture import States, capture
 from effdim.models.device import bytes_for_moments, device_memory, layers_per_stack, resolve_device
 from effdim.models.head import Head
 from effdim.models.network import Network, running
@@ -29,7 +29,6 @@ from effdim.storage.cache import key_of
 
 SHORT = 8  # tokens; in fewer, sinks can be the majority
 REFERENCE_TOKENS = 24
-MAX_SAMPLES_PER_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,6 @@ class ModelSource:
                 rows_of=partial(rows_of, network, site=site, head=head),
                 layers=site.layers,
                 stacks=_stacks(network, site, memory, longest),
-                samples_per_batch=_samples_per_batch(network, site, longest, len(samples[0])),
             )
 
 
@@ -118,11 +116,3 @@ def _stacks(network: Network, site: Site, memory: Memory, longest: int) -> Stack
         return Stacks(layers, threads=threads)
     size = layers_per_stack(network.device, longest, site.width)
     return Stacks(layers, size, on_device=True)
-
-
-def _samples_per_batch(network: Network, site: Site, longest: int, pool: int) -> int:
-    # A CPU gains nothing from it, and alone a sample's last digits cannot depend on the others.
-    # Pooled samples each hold a stack of scatter matrices, so they go one at a time.
-    if network.device.type != "cuda" or pool > 1:
-        return 1
-    return min(windows_per_batch(network, site, longest), MAX_SAMPLES_PER_BATCH)

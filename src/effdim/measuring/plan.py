@@ -39,16 +39,11 @@ _BYTES_PER_ROW = 400  # of samples.csv, while it is put together
 
 
 @dataclass(frozen=True)
-class Weights:
-    key: list[Any]
-    build: Callable[[], Network] | None = None  # None for the measured model's own
-
-
-@dataclass(frozen=True)
 class Condition:
     name: str
     samples: list[Sample]
-    weights: Weights
+    weights_key: list[Any]
+    build: Callable[[], Network] | None = None  # None for the measured model's own weights
 
     @property
     def windows(self) -> list[Window]:
@@ -204,12 +199,7 @@ def fitted_to_corpus(settings: Settings, corpus: Corpus) -> Settings:
     sample = replace(settings.sample, pool=len(corpus.samples[0]))
     if settings.sample.pool == "all":
         sample = replace(sample, count=1)
-        least = 2 if sample.rows == "all" else 4
-        if settings.metrics.halves and (sample.pool % 2 or sample.pool < least):
-            raise EffdimError(
-                f"metrics.halves needs an even number of windows, {least} or more, and "
-                f"sample.pool=all gives {sample.pool:,}. Give sample.pool an even number."
-            )
+        replace(settings, sample=sample).check_halves()
     if corpus.is_chat and settings.model.bos != "auto":
         raise EffdimError("A chat's template decides its special tokens. Use model.bos=auto.")
     dataset = replace(settings.dataset, pack=settings.dataset.pack and not corpus.is_chat)
@@ -219,15 +209,15 @@ def fitted_to_corpus(settings: Settings, corpus: Corpus) -> Settings:
 def conditions_of(
     corpus: Corpus, settings: Settings, checkpoint: Checkpoint, log: RunLog
 ) -> list[Condition]:
-    real = Condition("real", corpus.samples, Weights(model_key(checkpoint, settings)))
+    real = Condition("real", corpus.samples, model_key(checkpoint, settings))
     control = settings.control
     if control.kind == "none":
         return [real]
     if control.kind == "untrained":
         head = any(quantity.needs_head for quantity in quantities_of(settings).values())
         build = partial(untrained_network, checkpoint, settings.device, settings.seed, head)
-        weights = Weights(model_key(checkpoint, settings, untrained=True), build)
-        return [real, Condition("control", real.samples, weights)]
+        key = model_key(checkpoint, settings, untrained=True)
+        return [real, Condition("control", real.samples, key, build)]
 
     windows = real.windows
     _check_blocks(control.block_size, max(len(window.body) for window in windows))
@@ -244,7 +234,7 @@ def conditions_of(
     checkpoint.check_ids([changed])
     pool = len(real.samples[0])
     samples = [changed[start : start + pool] for start in range(0, len(changed), pool)]
-    return [real, Condition("control", samples, real.weights)]
+    return [real, Condition("control", samples, real.weights_key)]
 
 
 def _check_blocks(block_size: int | None, tokens: int) -> None:

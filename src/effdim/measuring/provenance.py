@@ -70,7 +70,7 @@ def to_repeat(given: Settings) -> dict[str, Any]:
 
 def inputs_of(plan: Plan) -> list[Any]:
     """The weights and the windows, for the run's identity."""
-    conditions = [[each.weights.key, windows_key(each.windows)] for each in plan.conditions]
+    conditions = [[each.weights_key, windows_key(each.windows)] for each in plan.conditions]
     # Weights without a fingerprint may have changed since any other run.
     weights = plan.checkpoint.fingerprint or uuid.uuid4().hex
     return [weights, conditions]

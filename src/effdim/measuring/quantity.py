@@ -34,19 +34,13 @@ class Rows:
     peak_ratios: np.ndarray  # each token's norm over the window's median, where that peaks
     peak_layers: np.ndarray
     losses: np.ndarray | None = None  # with `needs_head`: of each token, NaN for a window's first
-    _reduced: dict[tuple[bytes, str], Array] = field(default_factory=dict)  # quantities share them
 
     def in_view(self, view: View, reduction: str = "all") -> Array:
         """The states, masked and reduced, but not scaled."""
         return self.where(view.keeps(self.sinks), reduction)
 
     def where(self, mask: np.ndarray, reduction: str) -> Array:
-        if reduction == "all":
-            return selected(self.states, mask)
-        key = (mask.tobytes(), reduction)
-        if key not in self._reduced:
-            self._reduced[key] = selected(self.states, mask, reduction)
-        return self._reduced[key]
+        return selected(self.states, mask, reduction)
 
 
 @dataclass(frozen=True)
@@ -95,14 +89,6 @@ class Accumulator(Protocol):
         ...
 
 
-def _no_bytes(size: Size, settings: Settings) -> int:
-    return 0
-
-
-def _all_views(settings: Settings) -> list[str]:
-    return settings.views
-
-
 @dataclass(frozen=True)
 class Quantity:
     """Each has cache entries of its own, so switching one on or off leaves the others valid."""
@@ -115,9 +101,9 @@ class Quantity:
     reads: tuple[str, ...] = ()  # the keys of settings, beyond what `Setup` has of its own
     whole_run: bool = False  # one entry for all the real windows, instead of one a sample
     needs_head: bool = False
-    views: Callable[[Settings], list[str]] = _all_views
-    memory: Callable[[Size, Settings], int] = _no_bytes  # that it holds
-    disk: Callable[[Size, Settings], int] = _no_bytes  # that its arrays take
+    views: Callable[[Settings], list[str]] = attrgetter("views")
+    memory: Callable[[Size, Settings], int] = lambda size, settings: 0  # that it holds
+    disk: Callable[[Size, Settings], int] = lambda size, settings: 0  # that its arrays take
     is_lazy: bool = False  # its entry is too large to hold, and reads an array when asked
     # An entry's arrays that have a line a layer. With these named, an entry for all layers
     # serves a run on some of them.

@@ -39,13 +39,13 @@ QUANTITIES: dict[str, Quantity] = {
 }
 
 
-def quantities_of(settings: Settings) -> dict[str, Quantity]:
-    for name, quantity in QUANTITIES.items():
-        if quantity.whole_run and quantity.columns:
-            raise ValueError(f"{name} has one entry for a run, so it can fill no sample's column")
-        if not (quantity.columns or quantity.arrays or quantity.outputs):
-            raise ValueError(f"{name} declares no columns, arrays or outputs, so it would be lost")
-    return {name: quantity for name, quantity in QUANTITIES.items() if quantity.is_on(settings)}
+def quantities_of(settings: Settings, condition: str = "real") -> dict[str, Quantity]:
+    """Return those that are switched on. A control has none of the whole run."""
+    return {
+        name: quantity
+        for name, quantity in QUANTITIES.items()
+        if quantity.is_on(settings) and (condition == "real" or not quantity.whole_run)
+    }
 
 
 def known_columns() -> dict[str, Column]:
