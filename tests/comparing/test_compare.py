@@ -96,7 +96,6 @@ def test_runs_that_are_hard_to_compare(measure):
 @pytest.mark.parametrize("limit", [10**9, 20_000])
 def test_cka_and_its_floor_equal_the_oracle(measure, deeper, monkeypatch, limit):
     monkeypatch.setattr("effdim.geometry.similarity.TILE_VALUES", limit)
-    monkeypatch.setattr("effdim.comparing.space.HELD_BYTES", limit)
     a, b = measure(**KEEP), measure(model=deeper, **KEEP)
     table = effdim.compare(a, b).similarity.set_index(["view", "layer_a", "layer_b"])
     assert list(table) == ["cka", "cka_floor"] and len(table) == 2 * 5 * 8

@@ -1,6 +1,5 @@
 """`effdim.compare`."""
 
-import warnings
 from dataclasses import dataclass
 from os import PathLike
 
@@ -8,8 +7,8 @@ import pandas as pd
 
 from effdim.api.notebook import as_html
 from effdim.api.result import Result, load
-from effdim.errors import EffdimWarning
-from effdim.findings.comparison import ComparisonData, compare_runs, names_in
+from effdim.errors import warn_caller
+from effdim.findings.comparison import ComparisonData, compare_runs
 from effdim.findings.differences import comparison_summary, comparison_table
 
 
@@ -24,7 +23,7 @@ class Comparison(ComparisonData):
         return self.analysed.get("scores")
 
     def __repr__(self) -> str:
-        return "<effdim.Comparison: {} against {}>".format(*names_in(self))
+        return "<effdim.Comparison: {} against {}>".format(*self.names)
 
     def __str__(self) -> str:
         return f"{self.summary()}\n\n{comparison_table(self).to_string()}"
@@ -48,6 +47,5 @@ def compare(
     first = a if isinstance(a, Result) else load(a)
     second = b if isinstance(b, Result) else load(b)
     comparison = Comparison(**vars(compare_runs(first, second, adjust)))
-    for message in comparison.warnings:
-        warnings.warn(message, EffdimWarning, stacklevel=2)
+    warn_caller(*comparison.warnings)
     return comparison

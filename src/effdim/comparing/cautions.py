@@ -25,8 +25,7 @@ from effdim.geometry.two_runs import (
     Covariates,
     can_be_tested,
 )
-from effdim.messages.wording import layer_list
-from effdim.models.settings import quantization_name
+from effdim.messages.wording import excerpts, layer_list
 from effdim.runs.contents import Note, warning
 from effdim.runs.record import Record
 
@@ -43,11 +42,10 @@ def cautions(a: RunValues, b: RunValues, adjust: str | None = None) -> Iterator[
         yield warning("metric_code", text)
     yield from _about_names(a, b) if are_states(a.record, b.record) else _about_depths(a, b)
     yield from _about_samples(a.record, b.record, adjusted=adjust is not None)
-    for view in shared_views(a.record, b.record)[:1]:
-        yield from _about_overlap(a, b, view, adjust) if adjust else _about_vocabulary(a, b, view)
+    view = shared_views(a.record, b.record)[0]
+    yield from _about_overlap(a, b, view, adjust) if adjust else _about_vocabulary(a, b, view)
     yield from _about_texts(a.record, b.record)
-    yield from _about_ceilings(a, b)
-    yield from _about_quantization(a.record, b.record)
+    yield from _about_ceilings(a, b, view)
 
 
 def _about_sizes(a: RunValues, b: RunValues, adjust: str | None) -> Iterator[Note]:
@@ -80,8 +78,6 @@ def _sizes(a: Record, b: Record) -> dict[str, list[object]]:
 
 def _unequal_rows(a: RunValues, b: RunValues) -> str | None:
     views = shared_views(a.record, b.record)
-    if not views:
-        return None
     # In the fullest view: how many sinks a model has is part of what is compared.
     view = max(views, key=lambda each: a.sizes[each, "rows"].sum() + b.sizes[each, "rows"].sum())
     first = a.sizes[view, "rows"]
@@ -98,7 +94,7 @@ def _about_names(a: RunValues, b: RunValues) -> Iterator[Note]:
         text = "The runs' layers have no name in common, so they are matched by relative place."
         yield warning("layers", text)
     elif alone:
-        names = ", ".join(map(repr, alone[:NAMES_SHOWN])) + (", …" if alone[NAMES_SHOWN:] else "")
+        names = excerpts(alone, NAMES_SHOWN)
         text = f"Layers are matched by name. Those that only one run has are left out: {names}."
         yield warning("layers", text)
 
@@ -176,25 +172,15 @@ def _about_texts(a: Record, b: Record) -> Iterator[Note]:
         yield warning("texts", f"Both texts are called {name}, but they are not the same text.")
 
 
-def _about_ceilings(a: RunValues, b: RunValues) -> Iterator[Note]:
+def _about_ceilings(a: RunValues, b: RunValues, view: str) -> Iterator[Note]:
     """Those that the widths set. Unequal rows have a warning of their own."""
-    narrower = min(a.record.model.width, b.record.model.width)
-    for view in shared_views(a.record, b.record)[:1]:
-        first = a.sizes[view, "ceiling"].max()
-        second = b.sizes[view, "ceiling"].max()
-        if first != second and min(first, second) == narrower:
-            yield Note(
-                "ceilings",
-                f"The runs differ in ceiling ({first:.0f} and {second:.0f}), the most that a count "
-                "can be. A difference between their counts may reflect only that.",
-            )
-
-
-def _about_quantization(a: Record, b: Record) -> Iterator[Note]:
-    first = quantization_name(a.model.quantization) or "none"
-    second = quantization_name(b.model.quantization) or "none"
-    if first != second:
-        yield Note("quantization", f"The models differ in quantisation: {first} and {second}.")
+    first, second = (each.sizes[view, "ceiling"].max() for each in (a, b))
+    if first != second and min(first, second) == min(a.record.model.width, b.record.model.width):
+        yield Note(
+            "ceilings",
+            f"The runs differ in ceiling ({first:.0f} and {second:.0f}), the most that a count "
+            "can be. A difference between their counts may reflect only that.",
+        )
 
 
 def _overlap(a: np.ndarray, b: np.ndarray) -> float:

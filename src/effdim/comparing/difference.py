@@ -54,8 +54,6 @@ def covariates_to_remove(
 def differences(a: RunValues, b: RunValues, adjust: str | None = None) -> Differences:
     """a minus b, at a's matched layers and equal values of `adjust`."""
     in_a, in_b = layer_pairs(a, b)
-    if not in_a:
-        return {}
     paired = are_paired(a.record, b.record)
     views = shared_views(a.record, b.record)
     by_view = {view: covariates_to_remove(a, b, view, adjust) for view in views}

@@ -1,7 +1,6 @@
 """What meets what in two runs: their values, samples and layers."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from effdim.measuring.quantities import counts_at
 from effdim.runs.data import RunData
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record
-from effdim.runs.tables import CORPUS_COUNT, metric_arrays
+from effdim.runs.tables import CORPUS_COUNT, NO_METRICS
 
 
 @dataclass(frozen=True)
@@ -32,33 +31,15 @@ class RunValues:
         return values[:, 0]
 
 
-_OWN_VALUES: WeakKeyDictionary[RunData, RunValues] = WeakKeyDictionary()
-
-
 def values_of(run: RunData, threshold: float) -> RunValues:
-    """Return the run's values at a threshold. A report asks for those at its own many times."""
-    if threshold != run.settings.threshold:
-        return _values(run, threshold)
-    if run not in _OWN_VALUES:
-        _OWN_VALUES[run] = _values(run, threshold)
-    return _OWN_VALUES[run]
-
-
-def _values(run: RunData, threshold: float) -> RunValues:
-    samples = run.distinct_samples
-    values = {key: each["real"] for key, each in metric_arrays(samples).items()}
-    if threshold != run.settings.threshold:
-        for view in run.settings.views:
-            recounted = counts_at(run, "real", view, [threshold])
-            values |= {(view, metric): each[0] for metric, each in recounted.items()}
+    real = {key: each["real"] for key, each in run.values.items()}
+    values = {key: each for key, each in real.items() if key[1] not in NO_METRICS}
+    for view in run.settings.views if threshold != run.settings.threshold else []:
+        recounted = counts_at(run, "real", view, [threshold])
+        values |= {(view, metric): each[0] for metric, each in recounted.items()}
     if run.lead_count != CORPUS_COUNT:  # it is empty, if it is there
         values = {key: each for key, each in values.items() if key[1] != CORPUS_COUNT}
-    real = samples[samples["condition"] == "real"].sort_values(["sample", "layer"])
-    sizes = {
-        (str(view), column): table[column].to_numpy(np.float64).reshape(-1, len(run.layers))
-        for view, table in real.groupby("view")
-        for column in ("rows", "ceiling")
-    }
+    sizes = {key: each for key, each in real.items() if key[1] in NO_METRICS}
     counts = tuple(name for name, column in run.metrics.items() if column.is_count)
     return RunValues(run.record, run.layers, values, sizes, counts)
 

@@ -1,8 +1,6 @@
 """Is it the same space? CKA between kept rows, and the overlap between kept components."""
 
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,20 +13,19 @@ from effdim.comparing.matching import (
     shared_names,
     shared_views,
 )
-from effdim.errors import EffdimError
 from effdim.geometry.dimension import count_components
 from effdim.geometry.similarity import cka, overlaps
 from effdim.geometry.spectrum import EPS32, scaled
 from effdim.geometry.views import VIEWS
 from effdim.messages.wording import counted
 from effdim.runs import kept
-from effdim.runs.contents import Note, warning
+from effdim.runs.contents import Note, Outputs, warning
 from effdim.runs.data import RunData
 from effdim.runs.layers import first_layer, layer_words
 
 SINK_SHARE = 0.25  # of the variance; CKA goes by its square, and sinks share one direction
 MIN_FLOOR_ROWS = 20  # unrelated rows give a CKA of about ±1.4 / rows
-HELD_BYTES = 250_000_000  # of one run's rows; more wait in a temporary file
+_OVERLAP_COLUMNS = ["view", "layer", "k", "overlap", "chance", "within"]
 _WINDOW = 2**32  # more than any position
 SHARED_COORDINATES = (
     "Overlap assumes shared coordinates: one model on two texts, or a model and its fine-tune. "
@@ -36,24 +33,24 @@ SHARED_COORDINATES = (
 )
 
 
-@dataclass(frozen=True)
-class Spaces:
-    similarity: pd.DataFrame | None
-    overlap: pd.DataFrame | None
-    remarks: list[Note]
-
-
-def compare_spaces(a: RunData, b: RunData) -> Spaces:
+def compare_spaces(a: RunData, b: RunData) -> Outputs:
+    """Return the tables similarity and overlap, as far as the runs have kept their arrays."""
     views = shared_views(a.record, b.record)
-    overlap = _overlap_table(a, b, views)
-    remarks = [] if overlap is None else [Note("shared_coordinates", SHARED_COORDINATES)]
-    if not (a.settings.keep.states and b.settings.keep.states and views):
-        return Spaces(None, overlap, remarks)
-    if not rows_match(a, b):
-        text = "There is no CKA: it needs kept rows of the same windows, or of the same records."
-        return Spaces(None, overlap, [*remarks, warning("cka", text)])
-    parts = [_similarity(a, b, view, remarks) for view in views]
-    return Spaces(pd.concat(parts, ignore_index=True), overlap, remarks)
+    found = Outputs()
+    if a.settings.keep.states and b.settings.keep.states:
+        if rows_match(a, b):
+            parts = [_similarity(a, b, view, found.notes) for view in views]
+            found.tables["similarity"] = pd.concat(parts, ignore_index=True)
+        else:
+            text = "There is no CKA: it needs kept rows of the same windows, or the same records."
+            found.notes.append(warning("cka", text))
+    pairs = _same_layers(a, b)
+    have_components = a.settings.keep.components and b.settings.keep.components
+    if have_components and pairs and a.record.model.width == b.record.model.width:
+        rows = [(view, pair[0], *_overlap(a, b, view, *pair)) for view in views for pair in pairs]
+        found.tables["overlap"] = pd.DataFrame(rows, columns=_OVERLAP_COLUMNS)
+        found.notes.append(Note("shared_coordinates", SHARED_COORDINATES))
+    return found
 
 
 def rows_match(a: RunData, b: RunData) -> bool:
@@ -61,16 +58,6 @@ def rows_match(a: RunData, b: RunData) -> bool:
     if are_tokens == {False} and same_records(a.record, b.record):
         return True
     return len(are_tokens) == 1 and same_tokens(a.record, b.record)
-
-
-def _overlap_table(a: RunData, b: RunData, views: list[str]) -> pd.DataFrame | None:
-    width = a.record.model.width
-    pairs = _same_layers(a, b)
-    have_components = a.settings.keep.components and b.settings.keep.components
-    if not (have_components and pairs and views and width == b.record.model.width):
-        return None
-    rows = [(view, pair[0], *_overlap(a, b, view, *pair)) for view in views for pair in pairs]
-    return pd.DataFrame(rows, columns=["view", "layer", "k", "overlap", "chance", "within"])
 
 
 def _overlap(
@@ -158,20 +145,8 @@ def _layers(run: RunData, view: str, chosen: np.ndarray) -> list[np.ndarray]:
         rows = kept.states(run, layer, view)[chosen]
         if VIEWS[view].scaling:
             rows = scaled(rows.astype(np.float64), VIEWS[view], EPS32)
-        layers.append(rows if rows.nbytes * len(run.layers) <= HELD_BYTES else _on_disk(rows))
+        layers.append(rows)
     return layers
-
-
-def _on_disk(rows: np.ndarray) -> np.ndarray:
-    try:
-        with tempfile.TemporaryFile() as file:
-            rows.tofile(file)
-            return np.memmap(file, rows.dtype, "r", shape=rows.shape)
-    except OSError as error:
-        raise EffdimError(
-            f"CKA needs space for the kept rows in {tempfile.gettempdir()}: "
-            f"{error.strerror or error}. Set TMPDIR to a larger disk."
-        ) from None
 
 
 def _about_sinks(

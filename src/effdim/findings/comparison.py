@@ -11,11 +11,11 @@ import pandas as pd
 from effdim.comparing.cautions import cautions
 from effdim.comparing.difference import Differences, check_adjustable, difference_table, differences
 from effdim.comparing.matching import are_paired, layer_pairs, shared_views, values_of
-from effdim.comparing.space import Spaces, compare_spaces
+from effdim.comparing.space import compare_spaces
 from effdim.errors import EffdimError
 from effdim.findings.displays import analyses_of
 from effdim.messages.wording import counted, layer_list
-from effdim.runs.contents import Note, warning
+from effdim.runs.contents import Note, Outputs, warning
 from effdim.runs.data import RunData
 from effdim.runs.headlines import Estimate
 from effdim.runs.labels import record_names
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class ComparisonData:
     a: RunData
     b: RunData
+    names: list[str]  # of a and b
     paired: bool  # whether the samples are the same tokens, or the same records
     adjust: str | None
     difference: pd.DataFrame  # a minus b
@@ -62,7 +63,7 @@ class ComparisonData:
         if self.adjust:
             test += f", at equal {self.adjust}"
         return comparison_figure(
-            names_in(self), test, self.a.layers, rows, self.similarity, self.overlap, self.b.layers
+            self.names, test, self.a.layers, rows, self.similarity, self.overlap, self.b.layers
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -85,15 +86,6 @@ class ComparisonData:
             )
 
 
-def names_in(comparison: ComparisonData) -> list[str]:
-    return _names(comparison.a, comparison.b)
-
-
-def _names(a: RunData, b: RunData) -> list[str]:
-    first, second = record_names([a.record, b.record])
-    return [f"{first} (A)", f"{second} (B)"] if first == second else [first, second]
-
-
 def compare_runs(
     first: RunData, second: RunData, adjust: str | None = None, with_spaces: bool = True
 ) -> ComparisonData:
@@ -105,23 +97,23 @@ def compare_runs(
         check_adjustable(*values, adjust)
 
     found = differences(*values, adjust)
-    spaces = compare_spaces(first, second) if with_spaces else Spaces(None, None, [])
-    contrasts = [
-        x.compare(first, second, _names(first, second))
-        for x in analyses_of(first, second)
-        if x.compare
-    ]
+    spaces = compare_spaces(first, second) if with_spaces else Outputs()
+    names = record_names([first.record, second.record])
+    if names[0] == names[1]:
+        names = [f"{names[0]} (A)", f"{names[1]} (B)"]
+    contrasts = [x.compare(first, second, names) for x in analyses_of(first, second) if x.compare]
     said = [*cautions(*values, adjust), *_about_settings(first, second)]
     said += [note for contrast in contrasts for note in contrast.notes]
-    remarks = sorted(dict.fromkeys(said + spaces.remarks), key=lambda note: not note.is_warning)
+    remarks = sorted(dict.fromkeys(said + spaces.notes), key=lambda note: not note.is_warning)
     return ComparisonData(
         first,
         second,
+        names,
         paired=are_paired(first.record, second.record),
         adjust=adjust,
         difference=difference_table(*values, found),
-        similarity=spaces.similarity,
-        overlap=spaces.overlap,
+        similarity=spaces.tables.get("similarity"),
+        overlap=spaces.tables.get("overlap"),
         warnings=[note.text for note in remarks if note.is_warning],
         notes=[note.text for note in remarks if not note.is_warning],
         remarks=remarks,

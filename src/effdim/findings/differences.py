@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from effdim.findings.comparison import ComparisonData, names_in
+from effdim.findings.comparison import ComparisonData
 from effdim.findings.phrases import (
     counting,
     difference_sentences,
     number,
-    p_value,
     without_final_norm,
 )
 from effdim.findings.summary import undermining
-from effdim.runs.data import RunData
 from effdim.runs.labels import flat_settings_of, text_words
 from effdim.runs.layers import layer_words
 from effdim.runs.selection import lead_view
@@ -28,7 +26,7 @@ def comparison_summary(comparison: ComparisonData) -> str:
     """What was compared, and then a sentence a line."""
     a = comparison.a
     b = comparison.b
-    names = names_in(comparison)
+    names = comparison.names
     counts = dict.fromkeys(str(len(run.record.text.units)) for run in (a, b))
     samples = (
         f"{'paired' if comparison.paired else 'unpaired'}, with {' and '.join(counts)} samples"
@@ -42,7 +40,7 @@ def comparison_summary(comparison: ComparisonData) -> str:
     lines = [
         f"{names[0]} against {names[1]}{on}, {samples}.",
         *comparison.verdicts,
-        basis(a, b, comparison.difference, comparison.adjust),
+        basis(comparison),
         *sentences(comparison),
         *space_sentences(comparison, lead_view(comparison.difference["view"])),
     ]
@@ -52,7 +50,7 @@ def comparison_summary(comparison: ComparisonData) -> str:
 def decisive_cautions(comparison: ComparisonData) -> list[str]:
     """What may explain a difference, in either run or between the two."""
     view = lead_view(comparison.difference["view"].unique())
-    runs = zip(names_in(comparison), (comparison.a, comparison.b), strict=True)
+    runs = zip(comparison.names, (comparison.a, comparison.b), strict=True)
     names_by_doubt = defaultdict(list)
     for name, run in runs:
         for note in undermining(run, view):
@@ -67,7 +65,7 @@ def comparison_table(comparison: ComparisonData) -> pd.DataFrame:
     table = pd.DataFrame(index=list(rows["layer_name"]))
     for name, column in {"difference": "mean", "low": "low", "high": "high"}.items():
         table[name] = [number(each, signed=True) for each in rows[column]]
-    table["p"] = [p_value(each) for each in rows["p_adjusted"]]
+    table["p"] = ["" if pd.isna(each) else f"{each:.2g}" for each in rows["p_adjusted"]]
     return table
 
 
@@ -78,12 +76,14 @@ def lead_rows(difference: pd.DataFrame) -> pd.DataFrame:
     return difference[(difference["view"] == view) & (difference["metric"] == metric)]
 
 
-def basis(a: RunData, b: RunData, difference: pd.DataFrame, adjust: str | None = None) -> str:
+def basis(comparison: ComparisonData) -> str:
     """What was counted, which the sentences leave unsaid."""
-    rows = lead_rows(difference)
+    a = comparison.a
+    b = comparison.b
+    rows = lead_rows(comparison.difference)
     text = counting(a.record.settings.threshold, rows["view"].iloc[0], rows["metric"].iloc[0])
-    if adjust:
-        text += f", at equal {adjust}"
+    if comparison.adjust:
+        text += f", at equal {comparison.adjust}"
     if a.record.model.width != b.record.model.width:
         text += f", out of widths of {a.record.model.width} and {b.record.model.width}"
     if (rows["layer"] != rows["layer_b"]).any() and a.record.model.type != "states":
@@ -94,7 +94,7 @@ def basis(a: RunData, b: RunData, difference: pd.DataFrame, adjust: str | None =
 def sentences(comparison: ComparisonData) -> list[str]:
     """Return the cautions first, since they may explain the difference."""
     doubts = decisive_cautions(comparison)
-    a, b = names_in(comparison)
+    a, b = comparison.names
     first, *rest = difference_sentences(lead_rows(comparison.difference), a, b, comparison.a.layers)
     return [*doubts, f"As measured, {first}" if doubts else first, *rest]
 

@@ -20,7 +20,6 @@ from effdim.runs.layers import Layers
 from effdim.runs.ledger import Job
 from effdim.runs.record import Record
 from effdim.runs.selection import lead_view, mean_shares, spread_ranks
-from effdim.runs.tables import metric_arrays
 
 SLIDER = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
@@ -114,8 +113,9 @@ def summarised(result: RunData) -> Run:
 
 def _values(result: RunData) -> Iterator[tuple[Choice, dict[str, np.ndarray]]]:
     """Yield all that the page can show, by condition, as (samples, layers)."""
-    for (view, metric), values in metric_arrays(result.distinct_samples).items():
-        yield Choice(metric, view), values
+    for (view, metric), values in result.values.items():
+        if metric in result.metrics:
+            yield Choice(metric, view), values
     for view in result.settings.views:
         counts = {x: counts_at(result, x, view, SLIDER) for x in condition_names(result.settings)}
         for metric, (at, threshold) in product(counts["real"], enumerate(SLIDER)):

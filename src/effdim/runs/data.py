@@ -13,7 +13,7 @@ from effdim.runs.contents import Column, Contents, Note, contents_from
 from effdim.runs.earlier_formats import earlier_contents, earlier_notes, record_in
 from effdim.runs.layers import Layers
 from effdim.runs.record import Record
-from effdim.runs.tables import CORPUS_COUNT, NO_METRICS
+from effdim.runs.tables import CORPUS_COUNT, NO_METRICS, metric_arrays
 from effdim.settings import Settings
 
 
@@ -29,10 +29,11 @@ class RunData:
     def samples(self) -> pd.DataFrame:
         return self.tables["samples"]
 
-    @property
-    def distinct_samples(self) -> pd.DataFrame:
-        """The rows of `samples` over which means are taken, which have no copies."""
-        return self.samples[self.samples["sample"].isin(self.record.text.units)]
+    @cached_property
+    def values(self) -> dict[tuple[str, str], dict[str, np.ndarray]]:
+        """By view and metric, then by condition: (samples, layers), without copies of samples."""
+        distinct = self.samples[self.samples["sample"].isin(self.record.text.units)]
+        return metric_arrays(distinct, ["rows", "ceiling"])
 
     @property
     def profile(self) -> pd.DataFrame:

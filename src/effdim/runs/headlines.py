@@ -1,7 +1,7 @@
 """Headlines: the single numbers by which runs are sorted and compared."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from effdim.geometry.statistics import interval, paired_gaps
 from effdim.runs.data import RunData
 from effdim.runs.layers import Layers
 from effdim.runs.selection import lead_view
-from effdim.runs.tables import metric_arrays
 
 COUNT_HEADLINES = ("peak", "peak_depth", "mean", "gap_mean", "gap_max", "gap_min")
 
@@ -42,8 +41,16 @@ class Estimate(NamedTuple):
     def text(self, signed: bool = False) -> str:
         if math.isnan(self.value):
             return ""
-        value = f"{self.value:{'+' * signed}z.{self.decimals}f}"
+        # Rounded to a whole number, a gap of -0.5 would lose its sign.
+        decimals = max(self.decimals, int(signed and 0 < abs(self.value) < 0.95))
+        value = f"{self.value:{'+' * signed}z.{decimals}f}"
         return f"{value} ±{self.half:.{self.decimals}f}" if self.half > 0 else value
+
+
+def estimate_in(row: Any, name: str = "mean") -> Estimate:
+    """Return a table's cell, with the interval that stands beside it."""
+    opening = "" if name in ("mean", "score") else f"{name}_"
+    return Estimate(*(float(row[each]) for each in (name, f"{opening}low", f"{opening}high")))
 
 
 def profile_headlines(by_condition: dict[str, np.ndarray], layers: Layers) -> dict[str, Estimate]:
@@ -68,8 +75,7 @@ def profile_headlines(by_condition: dict[str, np.ndarray], layers: Layers) -> di
 
 def metric_headlines(run: RunData, metric: str) -> dict[str, Estimate]:
     """Return those of a metric in the run's leading view."""
-    values = metric_arrays(run.distinct_samples)
-    return profile_headlines(values[lead_view(run.settings.views), metric], run.layers)
+    return profile_headlines(run.values[lead_view(run.settings.views), metric], run.layers)
 
 
 def as_columns(headlines: dict[str, Estimate]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The tables that every run has."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -93,9 +94,11 @@ def metric_names(samples: pd.DataFrame) -> list[str]:
     return [name for name in samples.columns if name not in NO_METRICS]
 
 
-def metric_arrays(samples: pd.DataFrame) -> dict[tuple[str, str], dict[str, np.ndarray]]:
+def metric_arrays(
+    samples: pd.DataFrame, further: Sequence[str] = ()
+) -> dict[tuple[str, str], dict[str, np.ndarray]]:
     """By view and metric, then by condition: the values as (samples, layers)."""
-    metrics = metric_names(samples)
+    metrics = [*metric_names(samples), *further]
     layers = samples["layer"].nunique()
     values = samples[metrics].to_numpy(np.float64)
     order = np.lexsort([samples["layer"], samples["sample"]])
