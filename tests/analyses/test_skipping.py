@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import subprocess
 import sys
 from functools import cache
@@ -185,7 +186,8 @@ def test_the_command_says_the_cost_first_and_logs_what_it_found(
     trials = 4 * (3 + 2) + 4 * (3 + 2) + 2
     assert output.index(f"takes {trials} trials") < output.index("Skipped alone")
     last = result.pruning.iloc[-1]
-    assert f"loss by {last['loss_rise']:.3g} nats (95% interval" in output
+    shown = re.search(r"loss by (\S+) ±", output)[1]
+    assert float(shown) == pytest.approx(last["loss_rise"], abs=0.05)
     assert (tmp_path / "run/figures/skipping.png").stat().st_size > 10_000
     monkeypatch.setattr("effdim.report.build.paper_figures", lambda *_: {})
     command("report", "run", "--output", "report")

@@ -1,5 +1,7 @@
 """metrics.loss, against the loss that transformers computes itself."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,7 +41,8 @@ def test_it_is_the_same_in_every_layer_and_view_and_changes_no_count(measure):
     pd.testing.assert_frame_equal(result.samples.drop(columns="loss"), measure(**options).samples)
     mean = result.samples.query("condition == 'real'")["loss"].mean()
     said = [text for display in displays_of(result) for text in display.sentences(result)]
-    assert any(f"loss is {mean:.3f} nats (95% interval" in text for text in said)
+    (shown,) = re.findall(r"loss is ([\d.]+) ±", " ".join(said))
+    assert float(shown) == pytest.approx(mean, abs=10 ** -len(shown.partition(".")[2]))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])  # a tied head, and one of its own

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
-
-import pandas as pd
 
 from effdim.corpus import records
 from effdim.corpus.sampling import Corpus
@@ -57,7 +56,6 @@ class Context:
     inputs: Inputs  # without a `prepare`, the run's real windows
     layers: Layers
     width: int
-    samples: pd.DataFrame  # the run's table
     log: RunLog
     network: Callable[[], "Network"]  # loads on first need, so that a warm run loads no weights
     entries: dict[str, Entry]  # of its first quantity, by view
@@ -76,8 +74,9 @@ class Contrast(Outputs):
     differences: dict[str, Estimate] = field(default_factory=dict)  # paired, by a headline's name
 
 
-def _unchanged(settings: Settings, checkpoint: "Checkpoint") -> Settings:
-    return settings
+def on_first_use(name: str) -> Callable[..., Any]:
+    """Return the function "folder.file:name" of an analysis, without importing torch yet."""
+    return lambda *given, **options: resolve_name(f"effdim.analyses.{name}")(*given, **options)
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,8 @@ class Analysis:
     work: Callable[[Context], Outputs]
     version: int = 1  # raise it when its results change
 
-    # What it needs. `adapt` checks the settings against the model's config, and may resolve them.
-    adapt: Callable[[Settings, "Checkpoint"], Settings] = _unchanged
+    # What it needs. `check` refuses settings that do not suit the model's config.
+    check: Callable[[Settings, "Checkpoint"], None] = lambda settings, checkpoint: None
     prepare: Callable[[Preparation], Inputs] | None = None
     reads: tuple[str, ...] = ()  # the keys of settings that are in all its cache keys
     applies: tuple[str, ...] = ()  # those that act after the cache, and are out of reach within it

@@ -1,6 +1,5 @@
 """`effdim.Callback`: measuring a model while transformers' Trainer trains it."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,7 +12,7 @@ from effdim.api.from_model import plan_for
 from effdim.api.keywords import plain, records_from, settings_from
 from effdim.api.result import Result, result_of
 from effdim.api.step_folders import StepFolders, as_file_name, mark_of, new_training
-from effdim.errors import EffdimError, EffdimWarning, first_line
+from effdim.errors import EffdimError, EffdimWarning, first_line, warn_caller
 from effdim.findings.collapse import collapse_in
 from effdim.findings.comparison import compare_runs
 from effdim.findings.differences import comparison_summary
@@ -51,7 +50,7 @@ class _Training:
     said: set[str] = field(default_factory=set)
 
 
-class Callback(training.callback_base()):  # type: ignore[misc]
+class Callback(training.TrainerCallback):
     """Measures a fixed text before the first step, every so many steps, and at the end.
 
     `text` and the settings are those of `effdim.measure`. Each step is saved as a run in
@@ -267,8 +266,7 @@ def _scalars(result: Result, label: str) -> dict[str, float]:
             scalars[f"{label}/{view}/layer_{layer:0{digits}}"] = float(mean)
         scalars[f"{label}/{view}/mean"] = float(without_final_norm(rows, layers)["mean"].mean())
     if "loss" in result.metrics:
-        losses = series(result, "real", result.settings.views[0], "loss")
-        scalars[f"{label}/loss"] = float(losses["mean"].iloc[0])
+        scalars[f"{label}/loss"] = result.headlines["loss"]
     return scalars
 
 
@@ -296,9 +294,5 @@ def _only_warning(now: _Training, action: str) -> Iterator[None]:
 def _warn_once(now: _Training, message: str, kind: str | None = None) -> None:
     if (kind or message) not in now.said:
         now.said.add(kind or message)
-        _warn(message)
-
-
-def _warn(message: str) -> None:
-    with suppress(EffdimWarning):  # where warnings are errors, training still goes on
-        warnings.warn(message, EffdimWarning, stacklevel=3)
+        with suppress(EffdimWarning):  # where warnings are errors, training still goes on
+            warn_caller(message)

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def _table(name: str) -> Any:
+    return property(lambda run: run.tables.get(name), doc=f"{name}.csv, if the run has it.")
+
+
 class Result(RunData):
     """One run. `view=None` is its first view, except in `plot`, where it is all of them."""
 
@@ -50,33 +54,13 @@ class Result(RunData):
         """The single numbers by which runs are compared, with the ends of their intervals."""
         return headlines_of(self)
 
-    @property
-    def ablation(self) -> pd.DataFrame | None:
-        return self.tables.get("ablation")
-
-    @property
-    def functional(self) -> pd.DataFrame | None:
-        return self.tables.get("functional")
-
-    @property
-    def scores(self) -> pd.DataFrame | None:
-        return self.tables.get("scores")
-
-    @property
-    def choices(self) -> pd.DataFrame | None:
-        return self.tables.get("choices")
-
-    @property
-    def outcomes(self) -> pd.DataFrame | None:
-        return self.tables.get("outcomes")
-
-    @property
-    def blocks(self) -> pd.DataFrame | None:
-        return self.tables.get("blocks")
-
-    @property
-    def pruning(self) -> pd.DataFrame | None:
-        return self.tables.get("pruning")
+    ablation = _table("ablation")
+    functional = _table("functional")
+    scores = _table("scores")
+    choices = _table("choices")
+    outcomes = _table("outcomes")
+    blocks = _table("blocks")
+    pruning = _table("pruning")
 
     @property
     def halves(self) -> Mapping[str, np.ndarray]:

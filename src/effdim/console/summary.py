@@ -5,12 +5,9 @@ from typing import Any
 
 from effdim.console.terminal import print_table, say
 from effdim.findings.displays import displays_of
-from effdim.findings.phrases import number
-from effdim.findings.summary import sentences, undermining
-from effdim.geometry.statistics import LEVEL
+from effdim.findings.summary import layer_table, sentences, undermining
 from effdim.runs.data import RunData
-from effdim.runs.labels import condition_names, heading
-from effdim.runs.selection import series
+from effdim.runs.labels import heading
 
 
 def show_result(run: RunData) -> None:
@@ -41,26 +38,13 @@ def show_result(run: RunData) -> None:
 
 
 def _show_metric(run: RunData, metric: str) -> None:
-    names = condition_names(run.settings)
     views = run.settings.views
-    names |= {"gap": "gap"} if "control" in names else {}
     for start in range(0, len(views), 2):  # two views fit 80 columns
         columns = {"layer": list(run.layers.names)}
         for view in views[start : start + 2]:
-            for condition, name in names.items():
-                rows = series(run, condition, view, metric).to_dict("records")
-                columns[f"{view}\n{name}"] = [_cell(row) for row in rows]
+            table = layer_table(run, view, metric)
+            columns |= {f"{view}\n{name}": list(cells) for name, cells in table.items()}
         print_table(columns)
-
-
-def _cell(row: dict[Any, Any]) -> str:
-    half = max(row["high"] - row["mean"], row["mean"] - row["low"])  # one end may be clipped
-    is_gap = row["condition"] == "gap"
-    is_small_gap = is_gap and abs(row["mean"]) < 0.95  # rounded, -0.5 would lose its sign
-    text = number(row["mean"] if is_small_gap else round(row["mean"]), signed=is_gap)
-    if half > 0:
-        text += f" ±{half:.0f}" if half >= 0.95 else f" ±{half:.1f}"
-    return f"{text}*" if row["p_adjusted"] < LEVEL else text
 
 
 def _number(value: Any) -> str:

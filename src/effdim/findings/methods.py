@@ -1,6 +1,6 @@
 """How a stored run was made, as a paragraph for a paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from effdim.findings.displays import displays_of
 from effdim.geometry.statistics import MIN_SAMPLES_FOR_INTERVAL, MIN_SAMPLES_FOR_P
@@ -43,7 +43,12 @@ _ROWS = {
 def methods(run: RunData) -> str:
     is_model = run.record.model.type != "states"
     source = [*_model(run), *_text(run), *_rows(run)] if is_model else [_states(run)]
-    own = [sentence for display in displays_of(run) for sentence in display.methods(run)]
+    own = [
+        sentence
+        for display in displays_of(run)
+        for sentence in (display.method, *display.methods(run))
+        if sentence
+    ]
     return " ".join([*source, *_counting(run), *_inference(run), *own, _software(run)])
 
 
@@ -67,25 +72,21 @@ def _states(run: RunData) -> str:
 def _model(run: RunData) -> Iterator[str]:
     model = run.settings.model
     found = run.record.model
-    details = [counted(found.blocks, "block"), model.dtype]
-    if model.revision:
-        details.append(f"revision {model.revision}")
-    if found.commit:
-        details.append(f"commit {found.commit[:10]}")
-    if model.step is not None:
-        details.append(f"training step {model.step}")
-    if model.tokenizer:
-        details.append(f"the tokenizer of {model.tokenizer}")
-    if model.trust_remote_code is not None:
-        details.append("its own code" if model.trust_remote_code else "transformers' stock class")
-    if model.tf32:
-        details.append("TF32 allowed")
-    if found.quantization:
-        details.append(f"quantised: {quantization_name(found.quantization)}")
+    aspects = [
+        (True, f"{counted(found.blocks, 'block')}; {model.dtype}"),
+        (model.revision, f"revision {model.revision}"),
+        (found.commit, f"commit {str(found.commit)[:10]}"),
+        (model.step is not None, f"training step {model.step}"),
+        (model.tokenizer, f"the tokenizer of {model.tokenizer}"),
+        (model.trust_remote_code, "its own code"),
+        (model.trust_remote_code is False, "transformers' stock class"),
+        (model.tf32, "TF32 allowed"),
+        (found.quantization, f"quantised: {quantization_name(found.quantization)}"),
+    ]
     site = run.settings.site
     place = _SITES.get(site, f"the output of each block's {site.removeprefix('module:')}")
     yield (
-        f"We measured {model.id} ({'; '.join(details)}), reading {place} in "
+        f"We measured {model.id}{_aside(aspects)}, reading {place} in "
         f"{layer_words(run.layers, run.layers.numbers)}, of width {found.width}."
     )
 
@@ -106,10 +107,14 @@ def _text(run: RunData) -> Iterator[str]:
         (dataset.prefix, f"each record after the prefix {dataset.prefix!r}"),
         (date, f"with the date {date} in the chat template"),
     ]
-    details = [words for applies, words in aspects if applies]
-    aside = f" ({'; '.join(details)})" if details else ""
-    yield f"The text was {dataset.source}{aside}."
+    yield f"The text was {dataset.source}{_aside(aspects)}."
     yield _windows(run)
+
+
+def _aside(aspects: Sequence[tuple[object, str]]) -> str:
+    """Return the words of those that apply, in brackets."""
+    details = [words for applies, words in aspects if applies]
+    return f" ({'; '.join(details)})" if details else ""
 
 
 def _windows(run: RunData) -> str:

@@ -18,15 +18,9 @@ _SCALINGS = {"standardized": "with standardized columns", "unit_rows": "with uni
 
 def counting(threshold: float, view: str, metric: str) -> str:
     """What a count is: "components that hold 95% of the variance, without sink tokens"."""
-    parts = [f"components that hold {100 * threshold:g}% of the variance"]
-    if VIEWS[view].masks_sinks:
-        parts.append("without sink tokens")
-    scaling = VIEWS[view].scaling
-    if scaling:
-        parts.append(_SCALINGS.get(scaling, scaling))
-    if metric == CORPUS_COUNT:
-        parts.append("extrapolated to the corpus")
-    return ", ".join(parts)
+    words = f"components that hold {100 * threshold:g}% of the variance"
+    words += "" if view == "raw" else f", {view_name(view).removeprefix('all tokens, ')}"
+    return f"{words}, extrapolated to the corpus" if metric == CORPUS_COUNT else words
 
 
 def view_name(view: str) -> str:
@@ -42,14 +36,6 @@ def number(value: float, signed: bool = False) -> str:
     text = f"{value:+.1f}" if signed else f"{value:.1f}"
     text = text.removesuffix(".0")
     return "0" if float(text) == 0 else text
-
-
-def p_value(value: float) -> str:
-    return "" if pd.isna(value) else f"{value:.2g}"
-
-
-def estimate(row: pd.Series) -> str:
-    return Estimate(*row[["mean", "low", "high"]]).text()
 
 
 def without_final_norm(rows: pd.DataFrame, layers: Layers) -> pd.DataFrame:

@@ -8,16 +8,16 @@ from effdim.findings.displays import displays_of
 from effdim.findings.phrases import (
     counting,
     difference_sentences,
-    estimate,
     number,
-    p_value,
     real_words,
     without_final_norm,
 )
+from effdim.geometry.statistics import LEVEL
 from effdim.geometry.views import VIEWS, View
 from effdim.messages.wording import as_sentence
 from effdim.runs.contents import Note
 from effdim.runs.data import RunData
+from effdim.runs.headlines import estimate_in
 from effdim.runs.labels import condition_names, heading
 from effdim.runs.layers import layer_words
 from effdim.runs.notes import NEAR_CEILING
@@ -86,17 +86,21 @@ def small_table(run: RunData) -> pd.DataFrame:
     """Return the count by layer and condition, unless an analysis has a table for this place."""
     for each in (x for x in displays_of(run) if x.table and x.columns):
         return run.tables[str(each.table)][list(each.columns)].set_index(each.columns[0]).round(3)
-    view = lead_view(run.settings.views)
-    metric = run.lead_count
+    return layer_table(run, lead_view(run.settings.views), run.lead_count)
+
+
+def layer_table(run: RunData, view: str, metric: str) -> pd.DataFrame:
+    """Return a row a layer and a column a condition, with a star on each reliable gap."""
     names = condition_names(run.settings)
-    table = pd.DataFrame(index=list(run.layers.names))
-    for condition, name in names.items():
-        table[name] = series(run, condition, view, metric)["mean"].map(number).to_numpy()
-    if "control" in names:
-        gaps = series(run, "gap", view, metric)
-        table["gap"] = [number(each, signed=True) for each in gaps["mean"]]
-        table["p"] = [p_value(each) for each in gaps["p_adjusted"]]
-    return table
+    names |= {"gap": "gap"} if "control" in names else {}
+    cells = {
+        name: [
+            estimate_in(row).text(signed=condition == "gap") + "*" * (row["p_adjusted"] < LEVEL)
+            for row in series(run, condition, view, metric).to_dict("records")
+        ]
+        for condition, name in names.items()
+    }
+    return pd.DataFrame(cells, index=list(run.layers.names))
 
 
 def _peak(run: RunData, view: str, metric: str, is_doubtful: bool) -> str:
@@ -113,7 +117,9 @@ def _peak(run: RunData, view: str, metric: str, is_doubtful: bool) -> str:
     most = f"at most {ceiling}" if ceiling < width and metric != CORPUS_COUNT else width
     if rows["mean"].nunique() == 1:
         return f"{subject} is {number(top['mean'])} of {most} dimensions in {where} ({meaning})."
-    return f"{subject} peaks in {where}, at {estimate(top)} of {most} dimensions: {meaning}."
+    return (
+        f"{subject} peaks in {where}, at {estimate_in(top).text()} of {most} dimensions: {meaning}."
+    )
 
 
 def _sinks(run: RunData, view: str, metric: str) -> Iterator[str]:
@@ -125,7 +131,7 @@ def _sinks(run: RunData, view: str, metric: str) -> Iterator[str]:
     changes = with_sinks["mean"].to_numpy() - without["mean"].to_numpy()
     place = abs(changes).argmax()
     where = layer_words(run.layers, [run.layers.numbers[place]])
-    change = f"from {estimate(without.iloc[place])} to {estimate(with_sinks.iloc[place])}"
+    change = "from " + " to ".join(estimate_in(x.iloc[place]).text() for x in (without, with_sinks))
     if (abs(changes) <= SLIGHT * without["mean"].to_numpy()).all():
         yield f"Sink tokens change it little: at most {change}, in {where}."
     else:

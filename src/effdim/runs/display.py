@@ -41,11 +41,10 @@ class Line:
 
 @dataclass(frozen=True)
 class Guide:
-    """A straight line across a plot, at one x or one y."""
+    """A straight line across a plot, at one y."""
 
     name: str
-    x: float | None = None
-    y: float | None = None
+    y: float
 
 
 @dataclass(frozen=True)
@@ -106,5 +105,6 @@ class Display:
     headlines: dict[str, Headline] = field(default_factory=dict)
     doubts: tuple[str, ...] = ()  # the kinds of warning that undermine those sentences
     methods: Callable[[RunData], Iterable[str]] = _nothing  # how, for a paper
+    method: str = ""  # the same, where it is one sentence for every run
     table: str | None = None  # the one that the terminal prints
     columns: Sequence[str] = ()  # of that table, if not all

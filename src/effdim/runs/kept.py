@@ -12,6 +12,7 @@ from effdim.messages.wording import layer_list
 from effdim.runs.contents import Arrays
 from effdim.runs.data import RunData
 from effdim.runs.layers import Layers
+from effdim.settings import Settings
 
 NO_VALUE = -1
 KEPT = Arrays("kept", "The real condition's kept rows and components, by view and layer.", True)
@@ -31,15 +32,15 @@ def by_layer(prefix: str, array: np.ndarray, layers: Layers) -> dict[str, np.nda
     return {f"{prefix}/{layer}": part for layer, part in zip(layers.numbers, array, strict=True)}
 
 
-def stored_view(view: str, reduction: str) -> str:
+def stored_view(view: str, settings: Settings) -> str:
     """Tokens' rows are stored once, with their mask. A record's row depends on the mask."""
-    return "no_sinks" if VIEWS[view].masks_sinks and reduction != "all" else "raw"
+    return "no_sinks" if VIEWS[view].masks_sinks and settings.sample.rows != "all" else "raw"
 
 
 def row_column(run: RunData, view: str, name: str) -> np.ndarray:
     """`window` counts through the whole run here."""
     in_view = _in_view(run, view)
-    key = f"rows/{_stored_view(run, view)}/{name}"
+    key = f"rows/{stored_view(view, run.settings)}/{name}"
     if name == "label" and key not in run.arrays[KEPT.name]:
         return np.full(in_view.sum(), None)
     stored = _array(run, key, "keep.states=1024")
@@ -49,7 +50,7 @@ def row_column(run: RunData, view: str, name: str) -> np.ndarray:
 
 
 def states(run: RunData, layer: int, view: str) -> np.ndarray:
-    key = f"states/{_stored_view(run, view)}/{_checked(run, layer)}"
+    key = f"states/{stored_view(view, run.settings)}/{_checked(run, layer)}"
     return _array(run, key, "keep.states=1024")[_in_view(run, view)]
 
 
@@ -93,12 +94,8 @@ def top_tokens(run: RunData, layer: int, component: int, view: str, count: int) 
     return pd.concat([ranked.head(count), ranked.tail(count)])
 
 
-def _stored_view(run: RunData, view: str) -> str:
-    return stored_view(view, run.settings.sample.rows)
-
-
 def _in_view(run: RunData, view: str) -> np.ndarray:
-    sinks = _array(run, f"rows/{_stored_view(run, view)}/sink", "keep.states=1024")
+    sinks = _array(run, f"rows/{stored_view(view, run.settings)}/sink", "keep.states=1024")
     return VIEWS[view].keeps(sinks)
 
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from effdim.analyses.ablation_windows import ablation_inputs
-from effdim.analyses.analysis import Analysis, Context, Inputs, Preparation
+from effdim.analyses.analysis import Analysis, Inputs, Preparation, on_first_use
 from effdim.analyses.projection.tables import FUNCTIONAL, TRIALS
 from effdim.errors import EffdimError
 from effdim.messages.wording import counted, layer_list
-from effdim.runs.contents import Outputs
 from effdim.runs.data import RunData
 from effdim.runs.display import DEPTH, Display, Guide, Headline, Line, Plot, Point, layer_line
 from effdim.runs.headlines import Estimate
@@ -20,23 +19,16 @@ if TYPE_CHECKING:
     from effdim.models.checkpoint import Checkpoint
 
 
-def adapt(settings: Settings, checkpoint: "Checkpoint") -> Settings:
+def check(settings: Settings, checkpoint: "Checkpoint") -> None:
     if max(settings.ablation.layers or [0]) > checkpoint.blocks:
         raise EffdimError(
             f"ablation.layers must lie between 0 and {checkpoint.blocks}, the last block of "
             f"{checkpoint.settings.id}."
         )
-    return settings
 
 
 def prepare(preparation: Preparation) -> Inputs:
     return ablation_inputs(preparation, rows=preparation.checkpoint.width or 0)
-
-
-def work(context: Context) -> Outputs:
-    from effdim.analyses.projection.work import find_functional_dimensions
-
-    return find_functional_dimensions(context)
 
 
 def plots(run: RunData) -> Iterator[Plot]:
@@ -112,9 +104,9 @@ def methods(run: RunData) -> Iterator[str]:
 ANALYSIS = Analysis(
     switch="ablation=project",
     is_on=lambda settings: settings.ablation.kind == "project",
-    work=work,
+    work=on_first_use("projection.work:find_functional_dimensions"),
     version=2,
-    adapt=adapt,
+    check=check,
     prepare=prepare,
     reads=("ablation.fit_windows", "seed", "model.tf32"),
     applies=("ablation.layers", "ablation.tolerance", "threshold"),

@@ -22,12 +22,11 @@ GRID_STEPS = 64
 def find_functional_dimensions(context: Context) -> Outputs:
     trials = _Trials(context)
     grid = search_grid(context.width)
-    passes_per_layer = 2 + (len(grid) - 1).bit_length()
+    steps = context.log.steps("layers projected", len(trials.layers))
     functional = []
-    for done, layer in enumerate(trials.layers):
+    for layer in trials.layers:
         spectrum = trials.basis(layer)["spectrum"]
         rank = int(np.count_nonzero(spectrum))  # beyond it, components would be arbitrary
-        trials.planned = len(trials.rows) + (len(trials.layers) - done) * passes_per_layer
 
         effdim = int(count_components(spectrum, context.settings["threshold"]))
         for subspace in ("top", "random"):
@@ -38,6 +37,7 @@ def find_functional_dimensions(context: Context) -> Outputs:
         if needed == rank < context.width and damage(rank) >= tolerance:
             needed = np.nan
         functional.append((layer, effdim, needed, grid[1], rank))
+        steps.advance(1)
     tables = {
         TRIALS.name: pd.DataFrame(trials.rows.values()),
         FUNCTIONAL.name: pd.DataFrame(functional, columns=FUNCTIONAL.names),
@@ -71,7 +71,6 @@ class _Trials:
             context.settings["ablation.layers"] or range(1, context.layers.blocks + 1)
         )
         self.rows: dict[tuple[int, str, int], dict[str, float | str]] = {}
-        self.planned = 0
 
     @cached_property
     def projector(self) -> Projector:
@@ -85,7 +84,9 @@ class _Trials:
         )
 
     def basis(self, layer: int) -> Entry:
-        return self.context.cached(["basis", layer], lambda: self.projector.basis(layer))
+        return self.context.cached(
+            ["basis", layer], lambda: {"spectrum": self.projector.bases[layer]["spectrum"]}
+        )
 
     def measure(self, layer: int, subspace: str, k: int) -> float:
         """Adds a projection to the table, and returns its KL divergence."""
@@ -95,5 +96,4 @@ class _Trials:
             parts = ["damage", *key]
             entry = self.context.cached(parts, lambda: self.projector.damage(layer, k, seed))
             self.rows[key] = {"layer": layer, "subspace": subspace, "k": k, **damage_values(entry)}
-            self.context.log.progress("projections", len(self.rows), self.planned)
         return float(self.rows[key]["kl"])

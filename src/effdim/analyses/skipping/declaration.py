@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from effdim.analyses.ablation_windows import ablation_inputs
-from effdim.analyses.analysis import Analysis, Context, Inputs, Preparation
+from effdim.analyses.analysis import Analysis, Inputs, Preparation, on_first_use
 from effdim.analyses.skipping.tables import (
     BLOCKS,
     COSINE,
@@ -21,17 +18,16 @@ from effdim.analyses.skipping.tables import (
 from effdim.corpus.reference import reference_window
 from effdim.errors import EffdimError
 from effdim.messages.wording import counted
-from effdim.runs.contents import Outputs
 from effdim.runs.data import RunData
 from effdim.runs.display import DEPTH, Display, Headline, Plot, Point, layer_line, line_of
-from effdim.runs.headlines import Estimate
+from effdim.runs.headlines import Estimate, estimate_in
 from effdim.settings import Settings
 
 if TYPE_CHECKING:
     from effdim.models.checkpoint import Checkpoint
 
 
-def adapt(settings: Settings, checkpoint: "Checkpoint") -> Settings:
+def check(settings: Settings, checkpoint: "Checkpoint") -> None:
     blocks = checkpoint.blocks
     drop = blocks_to_drop(settings.ablation.drop, blocks)
     if drop >= blocks:
@@ -40,32 +36,16 @@ def adapt(settings: Settings, checkpoint: "Checkpoint") -> Settings:
             f"{checkpoint.settings.id} has {counted(blocks, 'block')}, so dropping {drop} "
             f"would leave none. {remedy}"
         )
-    return settings
 
 
 def prepare(preparation: Preparation) -> Inputs:
     """The last window is for checking an export, which also needs the model's origin."""
     checkpoint = preparation.checkpoint
-    origin = "files"
-    if checkpoint.module is not None:
-        origin = "loaded" if checkpoint.config.name_or_path else "unnamed"
     inputs = ablation_inputs(preparation)
     vocabulary = checkpoint.vocabulary
     tokens = max(map(len, inputs.windows)) - len(vocabulary.prefix) - len(vocabulary.suffix)
     windows = [*inputs.windows, reference_window(vocabulary, tokens)]
-    return replace(inputs, windows=windows, data=origin)
-
-
-def work(context: Context) -> Outputs:
-    from effdim.analyses.skipping.work import skip_blocks
-
-    return skip_blocks(context)
-
-
-def export(run: RunData, folder: Path, **options: Any) -> str:
-    from effdim.analyses.skipping.export import export_pruned
-
-    return export_pruned(run, folder, **options)
+    return replace(inputs, windows=windows, data="files" if checkpoint.module is None else "loaded")
 
 
 def plots(run: RunData) -> Iterator[Plot]:
@@ -99,42 +79,30 @@ def extra_points(run: RunData) -> Iterator[Point]:
 
 
 def headline(run: RunData) -> Estimate:
-    last = run.tables[PRUNING.name].iloc[-1]
-    return Estimate(*last[["loss_rise", "loss_rise_low", "loss_rise_high"]].tolist())
+    return estimate_in(run.tables[PRUNING.name].iloc[-1], "loss_rise")
 
 
 def sentences(run: RunData) -> Iterator[str]:
     blocks = run.tables[BLOCKS.name].set_index("layer")
-    pruning = run.tables[PRUNING.name]
-    last = pruning.iloc[-1]
-    order = ", ".join(map(str, pruning["layer"]))
+    order = run.tables[PRUNING.name]["layer"]
+    rise = headline(run)
     yield (
-        f"Dropping {len(pruning)} of {len(blocks)} blocks ({order}) "
-        f"{'raises' if last['loss_rise_low'] > 0 else 'changes'} the loss by "
-        f"{_nats(last, 'loss_rise')}, on windows that did not choose them."
+        f"Dropping {len(order)} of {len(blocks)} blocks ({', '.join(map(str, order))}) "
+        f"{'raises' if rise.sign > 0 else 'changes'} the loss by {rise.text()} nats, on windows "
+        "that did not choose them."
     )
+    costs = {block: estimate_in(row, "kl").text() for block, row in blocks.iterrows()}
     dearest = blocks["kl"].idxmax()
     cheapest = blocks["kl"].idxmin()
     yield (
-        f"Skipped alone, block {dearest} costs most, with a KL divergence of "
-        f"{_nats(blocks.loc[dearest], 'kl')}, and block {cheapest} least, with "
-        f"{_nats(blocks.loc[cheapest], 'kl')}."
+        f"Skipped alone, block {dearest} costs most, with a KL divergence of {costs[dearest]} "
+        f"nats, and block {cheapest} least, with {costs[cheapest]}."
     )
     least_turned = blocks[COSINE.name].idxmin()
-    if least_turned == cheapest:
-        yield f"The cosine distance would also pick block {cheapest} as the cheapest."
-    else:
-        yield (
-            f"The cosine distance would pick block {least_turned}, which costs "
-            f"{_nats(blocks.loc[least_turned], 'kl')}."
-        )
-
-
-def _nats(row: Any, name: str) -> str:
-    text = f"{row[name]:.3g} nats"
-    if np.isnan(row[f"{name}_low"]):
-        return text
-    return f"{text} (95% interval {row[f'{name}_low']:.3g} to {row[f'{name}_high']:.3g})"
+    yield (
+        f"The cosine distance would {'also ' * (least_turned == cheapest)}pick block "
+        f"{least_turned}, which costs {costs[least_turned]}."
+    )
 
 
 def methods(run: RunData) -> Iterator[str]:
@@ -151,9 +119,9 @@ def methods(run: RunData) -> Iterator[str]:
 ANALYSIS = Analysis(
     switch="ablation=skip",
     is_on=lambda settings: settings.ablation.kind == "skip",
-    work=work,
+    work=on_first_use("skipping.work:skip_blocks"),
     version=2,
-    adapt=adapt,
+    check=check,
     prepare=prepare,
     reads=("model.tf32",),
     applies=("ablation.fit_windows", "ablation.drop"),
@@ -174,5 +142,5 @@ ANALYSIS = Analysis(
         methods=methods,
         table=PRUNING.name,
     ),
-    export=export,
+    export=on_first_use("skipping.export:export_pruned"),
 )

@@ -72,12 +72,11 @@ def _device(run: RunData) -> str:
 
 
 def _source(run: RunData, model: Any, tokenizer: Any) -> Checkpoint:
-    origin = str(run.arrays[PREDICTIONS.name]["origin"])
+    from_files = str(run.arrays[PREDICTIONS.name]["origin"]) == "files"
     # A loaded model may have been trained since. Only a fine check could tell it from its files.
-    is_doubtful = origin == "unnamed" or (origin == "loaded" and run.settings.model.is_coarse)
-    if model is None and is_doubtful:
+    if model is None and not from_files and run.settings.model.is_coarse:
         raise EffdimError("The run measured a loaded model: pass that as model=, with tokenizer=.")
-    return measured_checkpoint(run, origin == "files", model, tokenizer)
+    return measured_checkpoint(run, from_files, model, tokenizer)
 
 
 def _checked_loss(run: RunData, drop: int, source: Checkpoint, folder: Path, device: str) -> float:

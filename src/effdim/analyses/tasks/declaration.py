@@ -1,40 +1,16 @@
 """What a task needs and what it gives. Only its work imports torch, and so only when it runs."""
 
-from pathlib import Path
-from typing import Any
-
-from effdim.analyses.analysis import Analysis, Context, Inputs, Preparation
+from effdim.analyses.analysis import Analysis, on_first_use
 from effdim.analyses.tasks.comparison import compare_scores, digest_of_test
 from effdim.analyses.tasks.display import DISPLAY
 from effdim.analyses.tasks.tables import AXES, CHOICES, FACTS, OUTCOMES, SCORES
-from effdim.runs.contents import Outputs
-from effdim.runs.data import RunData
-
-
-def prepare(preparation: Preparation) -> Inputs:
-    from effdim.analyses.tasks.inputs import task_inputs
-
-    return task_inputs(preparation)
-
-
-def work(context: Context) -> Outputs:
-    from effdim.analyses.tasks.work import score_task
-
-    return score_task(context)
-
-
-def export(run: RunData, folder: Path, **options: Any) -> str:
-    from effdim.analyses.tasks.export import export_embedder
-
-    return export_embedder(run, folder, **options)
-
 
 ANALYSIS = Analysis(
     switch="task",
     is_on=lambda settings: settings.task.kind != "none",
-    work=work,
+    work=on_first_use("tasks.work:score_task"),
     version=3,
-    prepare=prepare,
+    prepare=on_first_use("tasks.inputs:task_inputs"),
     reads=("task.kind", "task.widths", "task.bases", "threshold", "views"),
     applies=("task.margin", "model.is_coarse"),
     follows_model=("sample.length", "sample.rows", "dataset.prefix", "task.query_prefix"),
@@ -45,5 +21,5 @@ ANALYSIS = Analysis(
     display=DISPLAY,
     compare=compare_scores,
     marks=lambda run: {"test records": digest_of_test(run)[:8]},
-    export=export,
+    export=on_first_use("tasks.export:export_embedder"),
 )

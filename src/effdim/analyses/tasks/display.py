@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -23,7 +22,7 @@ from effdim.runs.display import (
     layer_line,
     line_of,
 )
-from effdim.runs.headlines import Estimate
+from effdim.runs.headlines import Estimate, estimate_in
 from effdim.settings.task import TEST_SHARE
 
 SCORE_NAMES = {
@@ -66,14 +65,14 @@ def plots(run: RunData) -> Iterator[Plot]:
         )
         lines = [
             layer_line(run=run, **_looks(rows, f"score_by_layer/{view}"))
-            for rows in _by_basis(ranked.drop_duplicates(["basis", "layer"]))
+            for _, rows in ranked.drop_duplicates(["basis", "layer"]).groupby("basis", sort=False)
         ]
         title = f"{label} by layer, each at its best width"
         yield Plot(title, DEPTH, label, lines, view=view, file="task_by_layer")
 
         lines = [
             line_of(x=rows["k"], **_looks(rows, f"score_by_width/{view}"))
-            for rows in _by_basis(scores[scores["layer"] == best])
+            for _, rows in scores[scores["layer"] == best].groupby("basis", sort=False)
         ]
         whole = scores[(scores["layer"] == best) & (scores["basis"] == WHOLE)].iloc[0]
         ticks = {int(k) for k in scores["k"] if math.log2(k).is_integer() and k < 0.8 * whole["k"]}
@@ -89,10 +88,6 @@ def plots(run: RunData) -> Iterator[Plot]:
             guides=[Guide("the whole vector's score", y=whole["score"])],
             ticks=[*sorted(ticks), int(whole["k"])],
         )
-
-
-def _by_basis(scores: pd.DataFrame) -> list[pd.DataFrame]:
-    return [rows for _, rows in scores.groupby("basis", sort=False)]
 
 
 def _looks(rows: pd.DataFrame, section: str) -> dict[str, Any]:
@@ -111,11 +106,6 @@ def extra_points(run: RunData) -> Iterator[Point]:
     for choice, row in choices_of(run).items():
         for name in ("score", "gain", "layer", "k"):
             yield f"choices/{choice}_{name}", row[name], 0
-
-
-def _score(choice: str, run: RunData) -> Estimate:
-    row = choices_of(run)[choice]
-    return Estimate(row["score"], row["low"], row["high"])
 
 
 def in_points(difference: Estimate) -> str:
@@ -147,7 +137,7 @@ def sentences(run: RunData) -> Iterator[str]:
         yield f"Validation found nothing narrower surely within {run.settings.task.margin:g}."
         return
     where = vector_name(row, len(run.settings.views) > 1)
-    gain = Estimate(row["gain"], row["gain_low"], row["gain_high"])
+    gain = estimate_in(row, "gain")
     yield (
         f"{row['k']} of the {default['k']} dimensions were enough in validation ({where}). On the "
         f"test they {'gain' if gain.value > 0 else 'cost'} {in_points(gain)} of {name}."
@@ -177,7 +167,8 @@ def methods(run: RunData) -> Iterator[str]:
         if prefix:
             yield f"Each {noun} began with {prefix!r}."
     bases = " or ".join(BASES[basis].words for basis in task.bases)
-    compared = "by their dot products" if facts.get("is_dot", False) else "at unit length"
+    is_dot = facts.get("is_dot", False) and task.kind != "classify"
+    compared = "by their dot products" if is_dot else "at unit length"
     yield f"Vectors were scored whole, and {bases}, and were compared {compared}."
     yield _how_scored(run)
     if task.test is not None:
@@ -235,8 +226,8 @@ DISPLAY = Display(
     figure="task",
     extra_points=extra_points,
     headlines={
-        "score": Headline("score", partial(_score, "default")),
-        "best_score": Headline("best score", partial(_score, "best")),
+        "score": Headline("score", lambda x: estimate_in(choices_of(x)["default"], "score")),
+        "best_score": Headline("best score", lambda x: estimate_in(choices_of(x)["best"], "score")),
         "narrowest_k": Headline(
             "narrowest width", lambda x: Estimate(choices_of(x)["narrowest"]["k"])
         ),

@@ -99,15 +99,14 @@ def _row_of(run: RunData, choice: str | None, place: dict[str, Any]) -> dict[Any
     rows = run.tables[SCORES.name]
     for key in ("view", "layer", "basis", "k"):
         scored = rows[key].unique().tolist()
-        if key in wanted and wanted[key] not in scored:
+        if key not in wanted and scored[1:]:
+            raise EffdimError(f"Name the {key} too: one of {as_text(scored)}.")
+        rows = rows[rows[key] == wanted.get(key, scored[0])]
+        if rows.empty:
             raise EffdimError(
                 f"The run did not score {key}={wanted[key]} there. Use one of {as_text(scored)}, "
                 "or run the task again with it."
             )
-        rows = rows[rows[key] == wanted[key]] if key in wanted else rows
-    for key in ("basis", "k"):
-        if rows[key].nunique() > 1:
-            raise EffdimError(f"Name the {key} too: one of {as_text(rows[key].unique().tolist())}.")
     return rows.to_dict("records")[0]
 
 

@@ -47,9 +47,13 @@ def score_task(context: Context) -> Outputs:
     grid = {}
     axes: dict[str, np.ndarray] = {}
     facts = _facts(scorer.problem)
+    steps = context.log.steps("layers scored", len(context.settings["views"]) * len(context.layers))
     for view in context.settings["views"]:
         for layer in context.layers.numbers:
-            entry = scorer.entry(view, layer)
+            entry = context.cached(
+                [view, layer, scorer.default], partial(scorer.scored, view, layer)
+            )
+            steps.advance(1)
             for at, basis in enumerate(entry["bases"].tolist()):
                 candidate = Candidate(view, layer, basis, int(entry["widths"][at]))
                 grid[candidate] = Outcomes(entry["validation"][at], entry["test"][at])
@@ -99,18 +103,6 @@ class _Scorer:
             self.measured["fit"] = context.measure(
                 methods[0], self.split.fit.windows, "fit records"
             )
-        # For the progress bar alone: a layer's rank may rule some widths out.
-        widths = context.settings["task.widths"] or range(max(1, context.width.bit_length() - 3))
-        self.cuts_per_layer = 1 + len(context.settings["task.bases"]) * len(widths)
-        self.steps = context.log.steps(
-            "scores", len(views) * len(context.layers) * self.cuts_per_layer
-        )
-
-    def entry(self, view: str, layer: int) -> Entry:
-        end = self.steps.done + self.cuts_per_layer
-        entry = self.context.cached([view, layer, self.default], partial(self._scored, view, layer))
-        self.steps.advance(end - self.steps.done)
-        return entry
 
     def empty_records(self) -> Iterator[Note]:
         for view in self.measured["fit"]:
@@ -141,7 +133,7 @@ class _Scorer:
                         "be its own.\nTo score its bare transformer, pass that in Python."
                     )
 
-    def _scored(self, view: str, layer: int) -> Entry:
+    def scored(self, view: str, layer: int) -> Entry:
         settings = self.context.settings
         evaluate = self._evaluator
         vectors, axes = self._fitted(view, layer)
@@ -161,12 +153,9 @@ class _Scorer:
         for basis, k in dict(cuts).items():  # each at its widest
             stored |= stored_arrays(basis, maps[basis][None], k)
 
-        outcomes = []
         candidates = [partial(self._mapped, vectors, maps[basis], k) for basis, k in cuts]
         size = sum(part.nbytes for part in vectors.values())
-        for outcome in _side_by_side(evaluate, candidates, size):
-            outcomes.append(outcome)
-            self.steps.advance(int(len(outcomes) < self.cuts_per_layer))
+        outcomes = _side_by_side(evaluate, candidates, size)
         return {
             "bases": np.array([basis for basis, _ in cuts]),
             "widths": np.array([k for _, k in cuts]),
@@ -222,15 +211,13 @@ def default_widths(width: int, effdim: int) -> set[int]:
     return {k for k in powers if NARROWEST_DEFAULT <= k < width} | ({effdim} - {0})
 
 
-def _side_by_side(
-    evaluate: Evaluator, candidates: Sequence[Mapped], size: int
-) -> Iterator[Outcomes]:
+def _side_by_side(evaluate: Evaluator, candidates: Sequence[Mapped], size: int) -> list[Outcomes]:
     """In order. Where memory allows, each core takes a candidate, which beats sharing one."""
     cores = torch.get_num_threads()
     workers = max(1, min(cores, len(candidates), BYTES_AT_ONCE // size))
     threads_each = 1 if size * cores <= BYTES_AT_ONCE else cores // workers
     with threadpool_limits(threads_each, "blas"), ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(evaluate, candidates)
+        return list(pool.map(evaluate, candidates))
 
 
 def _facts(problem: Problem) -> dict[str, np.ndarray]:

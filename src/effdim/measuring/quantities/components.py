@@ -1,6 +1,5 @@
 """Each layer's mean and principal components, pooled over all the real windows."""
 
-from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -12,7 +11,6 @@ from effdim.geometry.similarity import overlaps
 from effdim.geometry.spectrum import principal_axes
 from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, Size, by_view
 from effdim.runs.contents import Outputs
-from effdim.runs.data import RunData
 from effdim.runs.display import Display
 from effdim.runs.kept import KEPT, by_layer
 from effdim.settings import Settings
@@ -80,10 +78,6 @@ def outputs(measured: Measured) -> Outputs:
     return Outputs(arrays={KEPT.name: arrays})
 
 
-def methods(run: RunData) -> Iterator[str]:
-    yield "Each layer's principal components were kept, pooled over all the real windows."
-
-
 QUANTITY = Quantity(
     TopComponents,
     switch="keep.components",
@@ -93,5 +87,7 @@ QUANTITY = Quantity(
     by_layer=("mean", "scale", "variances", "vectors", "within"),
     arrays=(KEPT,),
     outputs=outputs,
-    display=Display(methods=methods),
+    display=Display(
+        method="Each layer's principal components were kept, pooled over all the real windows."
+    ),
 )

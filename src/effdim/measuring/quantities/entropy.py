@@ -31,10 +31,6 @@ COLUMNS = (
         "The exponential of the entropy of the singular values of the rows as they are.",
     ),
 )
-_METHODS = (
-    "Matrix entropy is that of Wei et al. (2024), and RankMe that of Garrido et al. (2023), "
-    "without centring."
-)
 
 
 def solve(rows: np.ndarray, view: View, eps: float) -> dict[str, np.ndarray]:
@@ -59,5 +55,10 @@ QUANTITY = Quantity(
     memory=memory,
     by_layer=tuple(column.name for column in COLUMNS),
     columns=COLUMNS,
-    display=Display(methods=lambda run: [_METHODS]),
+    display=Display(
+        method=(
+            "Matrix entropy is that of Wei et al. (2024), and RankMe that of Garrido et al. "
+            "(2023), without centring."
+        )
+    ),
 )

@@ -8,7 +8,7 @@ from effdim.measuring.quantity import Quantity, Rows, Setup
 from effdim.runs.contents import Column
 from effdim.runs.data import RunData
 from effdim.runs.display import Display, Headline, Line, Plot
-from effdim.runs.headlines import Estimate
+from effdim.runs.headlines import Estimate, estimate_in
 from effdim.runs.labels import condition_names
 from effdim.runs.selection import series
 from effdim.storage.cache import Entry
@@ -52,31 +52,16 @@ def plots(run: RunData) -> Iterator[Plot]:
             yield Plot(f"Each sample, {title}", LOSS.label, "Dimensions", [line], view=view)
 
 
-def headline(run: RunData) -> Estimate:
-    row = series(run, "real", run.settings.views[0], LOSS.name).iloc[0]
-    return Estimate(*row[["mean", "low", "high"]].tolist())
+def mean_loss(run: RunData, condition: str = "real") -> Estimate:
+    return estimate_in(series(run, condition, run.settings.views[0], LOSS.name).iloc[0])
 
 
 def sentences(run: RunData) -> Iterator[str]:
-    view = run.settings.views[0]
-    names = condition_names(run.settings)
-    rows = {condition: series(run, condition, view, LOSS.name).iloc[0] for condition in names}
-    real = rows["real"]
-    if np.isnan(real["mean"]):
-        return
-    text = f"The mean next-token loss is {real['mean']:.3f} nats"
-    if not np.isnan(real["low"]):
-        text += f" (95% interval {real['low']:.3f} to {real['high']:.3f})"
-    if "control" in rows:
-        text += f", against {rows['control']['mean']:.3f} for the control ({names['control']})"
-    yield f"{text}."
-
-
-def methods(run: RunData) -> Iterator[str]:
-    yield (
-        "A sample's loss is the mean next-token cross-entropy, in nats, of its counted tokens "
-        "that have a token before them, from the same forward pass."
-    )
+    losses = [
+        f"{mean_loss(run, x).text()} nats ({y})" for x, y in condition_names(run.settings).items()
+    ]
+    if not np.isnan(mean_loss(run).value):
+        yield f"The mean next-token loss is {', against '.join(losses)}."
 
 
 QUANTITY = Quantity(
@@ -90,8 +75,11 @@ QUANTITY = Quantity(
         reading="A point is a sample of real text, counted at its run's own threshold. Where the "
         'points slope, effdim.compare(a, b, adjust="loss") compares runs at equal loss.',
         plots=plots,
-        headlines={"loss": Headline("loss", headline)},
+        headlines={"loss": Headline("loss", mean_loss)},
         sentences=sentences,
-        methods=methods,
+        method=(
+            "A sample's loss is the mean next-token cross-entropy, in nats, of its counted tokens "
+            "that have a token before them, from the same forward pass."
+        ),
     ),
 )

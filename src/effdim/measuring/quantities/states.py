@@ -114,7 +114,7 @@ class KeptStates:
 
 
 def views(settings: Settings) -> list[str]:
-    return list(dict.fromkeys(stored_view(view, settings.sample.rows) for view in settings.views))
+    return list(dict.fromkeys(stored_view(view, settings) for view in settings.views))
 
 
 def disk(size: Size, settings: Settings) -> int:

@@ -1,6 +1,5 @@
 """The intrinsic dimension, which needs all of a sample's rows."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -10,16 +9,11 @@ from effdim.geometry.views import View
 from effdim.measuring.all_rows import AllRows, memory
 from effdim.measuring.quantity import Quantity, each_view
 from effdim.runs.contents import Column
-from effdim.runs.data import RunData
 from effdim.runs.display import Display
 
 
 def solve(rows: np.ndarray, view: View, eps: float) -> dict[str, np.ndarray]:
     return {"twonn": np.array([twonn(layer) for layer in rows])}
-
-
-def methods(run: RunData) -> Iterator[str]:
-    yield "The intrinsic dimension is the TwoNN estimate (Facco et al., 2017) on distinct rows."
 
 
 COLUMN = Column(
@@ -33,5 +27,7 @@ QUANTITY = Quantity(
     memory=memory,
     by_layer=(COLUMN.name,),
     columns=(COLUMN,),
-    display=Display(methods=methods),
+    display=Display(
+        method="The intrinsic dimension is TwoNN (Facco et al., 2017) on distinct rows."
+    ),
 )
