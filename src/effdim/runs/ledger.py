@@ -96,7 +96,8 @@ class Sweep:
         return f"[{number + 1}/{len(self.names)}] {self.names[number]}"
 
     def record(self, outcome: Outcome) -> None:
-        write_json(self._outcome_file(outcome.number), asdict(outcome))
+        with suppress(OSError):  # on a full disk, the job then counts as unfinished
+            write_json(self._outcome_file(outcome.number), asdict(outcome))
 
     def outcome(self, number: int) -> Outcome:
         recorded = self._read(number)

@@ -14,7 +14,6 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from effdim.console.terminal import progress_bar, say
-from effdim.corpus.selection import mistake_in
 from effdim.errors import EffdimError, first_line
 from effdim.messages.credentials import redact
 from effdim.messages.wording import as_text, size_text
@@ -55,9 +54,6 @@ def run_job(config: DictConfig) -> None:
     draws_later = False
     try:
         scrub(folder.glob(f"{hydra.output_subdir}/*.yaml"))
-        mistake = settings.reads_one_column and mistake_in(settings.dataset)
-        if mistake:
-            raise EffdimError(mistake)
         if launcher in (JOBLIB, LOCAL):
             device = share_machine(hydra, info, settings.device)
             if settings.model.device_map is None:
@@ -77,8 +73,7 @@ def run_job(config: DictConfig) -> None:
     _show(sweep, outcome, result, folder)
 
     track = partial(_track, settings, result, folder, sweep, outcome)
-    with suppress(OSError):  # on a full disk, the job then counts as unfinished
-        sweep.record(outcome)
+    sweep.record(outcome)
     if draws_later:
         drawing.add(folder, settings.cache.folder, track)
     else:
@@ -152,8 +147,7 @@ def _track(
         outcome.tracked = True
     except EffdimError as error:
         outcome.tracking_problem = str(error)
-    with suppress(OSError):
-        sweep.record(outcome)
+    sweep.record(outcome)
 
 
 def _fault(error: Exception) -> str:

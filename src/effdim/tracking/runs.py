@@ -1,6 +1,5 @@
 """Logging finished runs, failed jobs and reports to MLflow."""
 
-import getpass
 import os
 import posixpath
 import shlex
@@ -23,7 +22,7 @@ from effdim.runs.ledger import Outcome, Sweep
 from effdim.storage.folders import OwnedFiles
 from effdim.storage.processes import uninterrupted
 from effdim.storage.version import FORMAT_VERSION, __version__
-from effdim.tracking.connection import check_reachable, patiently
+from effdim.tracking.connection import check_reachable, patiently, sqlite_file
 from effdim.tracking.store import FORMAT_TAG, KIND_TAG, Store
 from effdim.tracking.views import NOTE_TAG, as_code, as_note, link, sweep_page
 
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
 CAUSE_TAG = "effdim.cause"
 IDENTITY_TAG = "effdim.identity"
-_PROCESS_TAG = "effdim.process"
 _LONGEST_UPLOAD_HOURS = 6
 _LARGE_BYTES = 10**7
 _MAX_VALUE = 5000  # characters; MLflow refuses a little more
@@ -67,14 +65,11 @@ def log_result(store: Store, result: "RunData", folder: Path, outcome: Outcome, 
         ended = datetime.fromisoformat(record.created).timestamp()
         times = ended - (outcome.seconds or sum(record.timings.values())), ended
         with _new_run(store, name, "run", outcome.sweep, tags, times=times) as run_id:
-            note = {NOTE_TAG: _description(result, _rerun_command(store, run_id))}
+            rerun = shlex.join(["effdim", "rerun", run_id, f"tracking.uri={masked(store.uri)}"])
+            note = {NOTE_TAG: _description(result, rerun)}
             _log_values(store, run_id, metric_points(result), params, note)
             _upload(store, run_id, files)
     return "logged"
-
-
-def _rerun_command(store: Store, run_id: str) -> str:
-    return shlex.join(["effdim", "rerun", run_id, f"tracking.uri={masked(store.uri)}"])
 
 
 def _description(result: "RunData", rerun: str) -> str:
@@ -139,18 +134,11 @@ def close_abandoned(store: Store, sweep_id: str | None) -> None:
     """Ends the runs and reports of processes that were killed while they were logging."""
     with store.writing():
         for run in list(store.search(f"tags.`{KIND_TAG}` LIKE '%' AND status = 'RUNNING'")):
-            if f"sweep.{sweep_id}" in run.data.tags or _is_abandoned(run):
+            since = float(run.data.tags.get(_SINCE_TAG, run.info.start_time / 1000))
+            is_old = time.time() - since > 3600 * _LONGEST_UPLOAD_HOURS
+            # An SQLite store is written by one process at a time, and that is now this one.
+            if sqlite_file(store.uri) or is_old or f"sweep.{sweep_id}" in run.data.tags:
                 store.client.set_terminated(run.info.run_id, "KILLED")
-
-
-def _is_abandoned(run: Any) -> bool:
-    tags = run.data.tags
-    if tags.get("effdim.host") == socket.gethostname() and _PROCESS_TAG in tags:
-        process = int(tags[_PROCESS_TAG])
-        if process == os.getpid() or not psutil.pid_exists(process):
-            return True
-    hours = (time.time() - float(tags.get(_SINCE_TAG, run.info.start_time / 1000))) / 3600
-    return bool(hours > _LONGEST_UPLOAD_HOURS)
 
 
 def _places(
@@ -195,9 +183,9 @@ def _new_run(
         FORMAT_TAG: str(FORMAT_VERSION),
         "effdim.version": __version__,
         "effdim.host": socket.gethostname(),
-        _PROCESS_TAG: str(os.getpid()),
+        "effdim.process": str(os.getpid()),
         _SINCE_TAG: str(int(time.time())),
-        "mlflow.user": _user(),
+        "mlflow.user": psutil.Process().username(),
     }
     start_time, end_time = [int(1000 * each) for each in times] if times else [None, None]
     tags = {key: value[:_MAX_VALUE] for key, value in tags.items() if value}
@@ -236,10 +224,3 @@ def _log_values(
 
 def _membership(sweep_id: str, kind: str) -> dict[str, str]:
     return {f"sweep.{sweep_id}": kind} if sweep_id else {}
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"

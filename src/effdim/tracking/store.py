@@ -19,7 +19,6 @@ from effdim.tracking.connection import (
     StoreError,
     check_reachable,
     mlflow_command,
-    patiently,
     resolve_uri,
     sqlite_file,
     translated,
@@ -44,11 +43,6 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         with translated(self.uri), _exclusive(self.uri):
-            yield
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        with translated(self.uri), patiently():
             yield
 
     def search(self, condition: str) -> Iterator[Any]:
