@@ -1,11 +1,9 @@
-"""`effdim compare`: say how two stored runs differ."""
+"""Say whether and where two stored runs differ. Differences are A minus B."""
 
 import argparse
 from pathlib import Path
 
 from effdim.console.terminal import print_table, say
-
-DESCRIPTION = "Say whether and where two stored runs differ. Differences are A minus B."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,11 +1,9 @@
-"""`effdim export RUN FOLDER`: write the model that a run found."""
+"""Write the model that a run found, as a folder that needs no effdim."""
 
 import argparse
 from pathlib import Path
 
 from effdim.console.terminal import say
-
-DESCRIPTION = "Write the model that a run found, as a folder that needs no effdim."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

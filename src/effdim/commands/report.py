@@ -1,4 +1,4 @@
-"""`effdim report`: compare runs from folders, or from an MLflow experiment."""
+"""Compare runs in report.html, CSV tables and figures/."""
 
 import argparse
 from datetime import datetime
@@ -11,8 +11,6 @@ from effdim.errors import EffdimError
 from effdim.messages.wording import counted
 from effdim.runs.ledger import find_jobs
 from effdim.settings import TrackingSettings
-
-DESCRIPTION = "Compare runs in report.html, CSV tables and figures/."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

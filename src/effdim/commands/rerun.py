@@ -1,4 +1,4 @@
-"""`effdim rerun RUN`: measure again what a stored run measured."""
+"""Repeat a run, with the model and the text that it had, from any folder."""
 
 import argparse
 import json
@@ -21,8 +21,6 @@ from effdim.settings import Settings, TrackingSettings, declarations
 from effdim.sweep.checkpoints import opened
 from effdim.sweep.mistakes import as_value
 from effdim.tracking.fetch import fetch_record
-
-DESCRIPTION = "Repeat a run, with the model and the text that it had, from any folder."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""`effdim upload FOLDER`: log runs that are on disk to MLflow."""
+"""Log finished runs to MLflow. Those that it already has are not repeated."""
 
 import argparse
 import os
@@ -24,7 +24,6 @@ from effdim.tracking.store import Store, open_store
 from effdim.tracking.views import publish_view
 
 Place: TypeAlias = tuple[str | None, str | None]  # a store and an experiment
-DESCRIPTION = "Log finished runs to MLflow. Those that it already has are not repeated."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
