@@ -93,12 +93,7 @@ def draw_line(axes: Axes, line: Line, colour: Any, is_last_apart: bool = False) 
 
 def annotate(axes: Axes, plot: Plot) -> dict[str, Any]:
     """Draw the guides, rings and labels, and return their entries in the legend."""
-    legend = {}
-    for guide in plot.guides:
-        if guide.x is not None:
-            legend[guide.name] = axes.axvline(guide.x, **GUIDE)
-        if guide.y is not None:
-            legend[guide.name] = axes.axhline(guide.y, **GUIDE)
+    legend = {guide.name: axes.axhline(guide.y, **GUIDE) for guide in plot.guides}
     if any(line.p for line in plot.lines):
         legend[STARRED] = Line2D([], [], color="0.2", linestyle="", marker="*")
     for line in plot.lines:

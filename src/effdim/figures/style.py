@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from effdim.figures.colours import PALETTE
 from effdim.geometry.statistics import LEVEL
-from effdim.runs.layers import FINAL_NORM_DEPTH, Layers
+from effdim.runs.layers import FINAL_NORM_DEPTH, Layers, model_layers
 
 # Markers differ as well as colours, for print in grey.
 CONDITION_STYLES: dict[str, dict[str, Any]] = {
@@ -126,14 +126,8 @@ def whole_numbers(axis: Any) -> None:
 
 def layer_ticks(axis: Axis, layers: Layers) -> None:
     """For an axis of layers' numbers. The final norm gets its name."""
-    if not layers.has_final_norm:
-        whole_numbers(axis)
-        return
-    first = layers.numbers[0]
-    last = layers.numbers[-1]
-    furthest = last - max(1, _BESIDE_FINAL_NORM * (last - first))
-    ticks = [int(x) for x in _whole_numbers().tick_values(first, last) if first <= x <= furthest]
-    axis.set_ticks([*ticks, last], [*map(str, ticks), FINAL_NORM])
+    numbers = range(layers.numbers[0], layers.numbers[-1] + 1)
+    cell_ticks(axis, cell_labels(model_layers(layers.blocks, numbers)), first=numbers[0])
 
 
 def depth_ticks(axis: Axis, has_final_norm: bool) -> None:
@@ -147,13 +141,15 @@ def cell_labels(layers: Layers) -> list[str]:
     return [str(number) if number <= layers.blocks else FINAL_NORM for number in layers.numbers]
 
 
-def cell_ticks(axis: Axis, labels: list[str]) -> None:
-    """For a map with one cell for each layer that was measured, however far apart those lie."""
-    last = len(labels) - 1
-    places = [int(x) for x in _whole_numbers().tick_values(0, max(last, 1)) if 0 <= x <= last]
-    if labels[last] == FINAL_NORM:
-        places = [x for x in places if x <= last - max(1, _BESIDE_FINAL_NORM * last)] + [last]
-    axis.set_ticks(places, [labels[place] for place in places])
+def cell_ticks(axis: Axis, labels: list[str], first: int = 0) -> None:
+    """For an axis with a label at each whole number, such as a map with a cell for each layer."""
+    last = first + len(labels) - 1
+    ticks = _whole_numbers().tick_values(first, max(last, first + 1))
+    places = [int(x) for x in ticks if first <= x <= last]
+    if labels[-1] == FINAL_NORM:
+        furthest = last - max(1, _BESIDE_FINAL_NORM * (last - first))
+        places = [x for x in places if x <= furthest] + [last]
+    axis.set_ticks(places, [labels[place - first] for place in places])
 
 
 def _whole_numbers() -> MaxNLocator:

@@ -187,11 +187,6 @@ def _unique_tail(path: str, among: set[str]) -> str:
     return path
 
 
-def heading(record: Record) -> str:
-    """What was measured, on what, and how much of it."""
-    return f"{subject_words(record)}: {size_words(record)}"
-
-
 def text_words(source: str) -> str:
     bundled = {"bundled:prose": "sample text", "bundled:code": "code", "bundled:html": "web page"}
     return (
@@ -201,12 +196,13 @@ def text_words(source: str) -> str:
     )
 
 
-def subject_words(record: Record) -> str:
+def heading(record: Record) -> str:
+    """Return what was measured, on what, and how much of it."""
     model = _model_words(record)
     if record.model.type == "states":
-        return model
+        return f"{model}: {size_words(record)}"
     text = text_words(record.settings.dataset.source)
-    only = record.settings.flat().get("dataset.only")
+    only = record.settings.dataset.only
     if only is not None:
         text += f" (only {as_text(only)})"
     task = record.settings.task.kind
@@ -214,7 +210,7 @@ def subject_words(record: Record) -> str:
         text += f", task {task}"
         if record.settings.dataset.label:
             text += f" ({record.settings.dataset.label})"
-    return f"{model} on {text}"
+    return f"{model} on {text}: {size_words(record)}"
 
 
 def size_words(record: Record) -> str:

@@ -74,11 +74,8 @@ def _views_disagree(gaps: pd.DataFrame, layers: Layers) -> Iterator[Note]:
 
 
 def _too_few_samples(count: int, has_control: bool) -> Iterator[Note]:
-    needs = []
-    if count < MIN_SAMPLES_FOR_INTERVAL:
-        needs.append(f"intervals need {MIN_SAMPLES_FOR_INTERVAL} samples")
-    if count < MIN_SAMPLES_FOR_P and has_control:
-        needs.append(f"p-values need {MIN_SAMPLES_FOR_P} samples")
+    fewest = {"intervals": MIN_SAMPLES_FOR_INTERVAL, "p-values": MIN_SAMPLES_FOR_P * has_control}
+    needs = [f"{what} need {least} samples" for what, least in fewest.items() if count < least]
     if needs:
         text = f"With {counted(count, 'sample')}, some cells stay empty: {' and '.join(needs)}."
         yield Note("few_samples", text)

@@ -21,13 +21,9 @@ def series(run: RunData, condition: str, view: str, metric: str = "effdim") -> p
     return table[chosen & (table["metric"] == metric)].sort_values("layer")
 
 
-def sample_spectra(run: RunData, condition: str, view: str) -> list[np.ndarray]:
-    return [run.spectra[f"{condition}/{view}/{at}"] for at in run.record.text.units]
-
-
 def mean_shares(run: RunData, condition: str, view: str) -> np.ndarray:
     """Each component's percent of the variance, averaged over samples: (layers, components)."""
-    spectra = sample_spectra(run, condition, view)
+    spectra = [run.spectra[f"{condition}/{view}/{at}"] for at in run.record.text.units]
     total = np.zeros((len(run.layers), max(each.shape[1] for each in spectra)))
     for spectrum in spectra:
         total[:, : spectrum.shape[1]] += shares(spectrum)

@@ -53,8 +53,7 @@ function plotDeclared(row, chosen, alike) {
   }
   const guides = groupBy(alike.flatMap(({ declared }) => declared.guides), (guide) => JSON.stringify(guide));
   for (const [guide] of guides.values()) {
-    const across = (all) => [Math.min(...all), Math.max(...all)];
-    const ends = guide.x == null ? { x: across(xs), y: [guide.y, guide.y] } : { x: [guide.x, guide.x], y: across(values) };
+    const ends = { x: [Math.min(...xs), Math.max(...xs)], y: [guide.y, guide.y] };
     traces.push({ ...ends, name: plain(guide.name), mode: "lines", line: { color: "#777", dash: "dash", width: 1 }, showlegend: true });
   }
   const powers = distinct([...xs.filter((value) => Number.isInteger(Math.log2(value))), ...alike.flatMap(({ declared }) => declared.ticks)]);
