@@ -66,3 +66,14 @@ def test_notes_call_layers_what_the_tables_do(measure):
     record = effdim.from_states(states).record
     assert "near its ceiling in layer 'in' (" in " ".join(record.warnings)
     assert "variance in layer 'out' (" in " ".join(record.notes)
+
+
+def test_tokens_that_dominate_the_final_norm_alone_put_no_finding_in_doubt(measure):
+    def enlarge(module, inputs, output):
+        output[:, 5:6] *= 100
+
+    model = tiny.gpt2()
+    model.transformer.ln_f.register_forward_hook(enlarge)
+    result = measure(model=model, tokenizer=tiny.tokenizer(), length=16, pool=8, threshold=0.5)
+    assert "variance in the final norm" in " ".join(result.record.notes)
+    assert "caveat" not in result.summary()

@@ -122,7 +122,7 @@ def _gaps(runs: list[Run], choice: Choice) -> Iterator[str]:
         count = _signed(gaps, sign)
         reliable = sum(gap.sign == sign for gap in gaps) or "none"
         where = f"{count} of {len(gaps)} runs" if count < len(gaps) else f"all {count} runs"
-        where = where.replace("all 1 runs", "this run")
+        where = where.replace("all 1 runs", "this run").replace("all 2 runs", "both runs")
         parts += [(word, f"in {where}, reliably in {reliable}")] if count else []
     if not parts:
         return

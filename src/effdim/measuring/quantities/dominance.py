@@ -90,7 +90,9 @@ def outputs(measured: Measured) -> Outputs:
             notes.append(Note("sinks", _dominant_sinks(measured, view, in_sinks), view))
         if beyond_sinks.max() > 0.5:
             text = _dominant_tokens(measured, view, beyond_sinks)
-            notes.append(Note("dominant_tokens", text, view))
+            # No finding rests on the final norm, so none is in doubt for its sake.
+            in_blocks = beyond_sinks[:, : max(1, sum(measured.layers.depths <= 1))].max() > 0.5
+            notes.append(Note("dominant_tokens" if in_blocks else "final_tokens", text, view))
     return Outputs(notes=notes)
 
 
