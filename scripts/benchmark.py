@@ -9,6 +9,7 @@ extras      a run with loss and shares, beside one without, and the head alone
 blocks      skipping each block alone, beside a naive scan
 sweep       the README's sweep, from nothing and repeated
 grid        a grid of 32 small runs on wikitext.txt, the same
+features    runs, tasks, exports and reruns, small and large, from Python and the command
 first_job   a sweep of 200 jobs, until its first job starts
 report      a job's files and figures, and reports on many runs
 server      a report on 1,000 runs from an MLflow server
@@ -31,7 +32,7 @@ from tempfile import TemporaryDirectory
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE), str(HERE.parent / "src")]  # runs without an install
 
-from benchmarks import commands, memory, passes, tasks  # noqa: E402
+from benchmarks import commands, features, memory, passes, tasks  # noqa: E402
 
 WORK = {
     each.__name__: each
@@ -41,6 +42,7 @@ WORK = {
         passes.blocks,
         commands.sweep,
         commands.grid,
+        features.features,
         commands.first_job,
         commands.report,
         commands.server,
@@ -75,7 +77,7 @@ def parse() -> argparse.Namespace:
         "--texts",
         type=Path,
         default=Path(),
-        help="holds wikitext.txt, scifact/ and banking77_*.csv",
+        help="holds wikitext.txt, scifact/, banking77_*.csv and the texts of features",
     )
     parser.add_argument("--documents", type=int, default=200_000)
     parser.add_argument(

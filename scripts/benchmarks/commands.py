@@ -59,7 +59,7 @@ def _passes(name: str, count: int, length: int) -> float:
 def _against(passes: float, scratch: Path, *arguments: str) -> bool:
     print(f"forward passes: {passes:.1f} s")
     for name in ("from nothing", "repeated"):
-        seconds = _timed(scratch, *arguments, show=name == "repeated")[0]
+        seconds = timed(scratch, *arguments, show=name == "repeated")[0]
         print(f"{name}: {seconds:.1f} s, {seconds / passes:.2f} times the passes")
     return True
 
@@ -83,7 +83,7 @@ def report(options: argparse.Namespace, scratch: Path) -> bool:
     race({"effdim": lambda: result.save(scratch / "first")}, options)
     for count in (100, 200):
         _copies(result, scratch / f"runs{count}", count)
-        seconds, peak = _timed(scratch, "report", f"runs{count}", "--output", f"report{count}")
+        seconds, peak = timed(scratch, "report", f"runs{count}", "--output", f"report{count}")
         size = (scratch / f"report{count}/report.html").stat().st_size / 1e6
         print(f"a report on {count} runs: {seconds:.1f} s, {peak:.2f} GB, a page of {size:.1f} MB")
     print(f"its slowest control answers in {_slowest_control(scratch / 'report200'):.2f} s")
@@ -150,7 +150,7 @@ def server(options: argparse.Namespace, scratch: Path) -> bool:
                 break
             time.sleep(1)
         address = ("--uri", f"http://127.0.0.1:{port}")
-        seconds, peak = _timed(
+        seconds, peak = timed(
             scratch, "report", "--experiment", "effdim", *address, "--output", "r", show=True
         )
     finally:
@@ -168,7 +168,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> bool:
     for name in "ab":
         states = {f"h{n}": rng.standard_normal((8, 256, 1600), np.float32) for n in range(50)}
         effdim.from_states(states, inputs="same", keep_states=2048).save(scratch / name)
-    seconds, peak = _timed(scratch, program=("-c", "import effdim; effdim.compare('a', 'b')"))
+    seconds, peak = timed(scratch, program=("-c", "import effdim; effdim.compare('a', 'b')"))
     print(f"effdim.compare: {seconds:.0f} s, {peak:.2f} GB")
     return True
 
@@ -190,7 +190,7 @@ def draw(options: argparse.Namespace, scratch: Path) -> bool:
             while file.read(1 << 16):
                 pass
         print(f"{name}: read once in {time.perf_counter() - start:.1f} s")
-        print(f"peak memory {_timed(scratch, name, program=('-c', script), show=True)[1]:.2f} GB")
+        print(f"peak memory {timed(scratch, name, program=('-c', script), show=True)[1]:.2f} GB")
     return True
 
 
@@ -228,7 +228,7 @@ def _seconds_until(text: str, folder: Path, *arguments: str, **how: tuple[str, .
     sys.exit("The command failed.")
 
 
-def _timed(
+def timed(
     folder: Path, *arguments: str, show: bool = False, **how: tuple[str, ...]
 ) -> tuple[float, float]:
     """Seconds, and the peak memory in GB."""

@@ -96,7 +96,7 @@ def blocks(options: argparse.Namespace, scratch: Path) -> bool:
 
     def scan(ids: torch.Tensor) -> list[float]:
         with running(network.model, options.tf32):
-            intact, _ = skipper.intact_with_cosines(ids, skipper.can_keep_log_probs(ids))
+            intact, _ = skipper.intact_with_cosines(ids, skipper.can_keep_log_probs(ids.numel()))
             return [damage.kl for damage in skipper.damages(intact, [], every)]
 
     methods = {
