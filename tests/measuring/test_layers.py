@@ -37,9 +37,9 @@ def assert_same_layers(some, whole, layers):
     pd.testing.assert_frame_equal(some.sinks, whole.sinks)
     places = [whole.layers.numbers.index(layer) for layer in layers]
     for name in ("spectra", "halves"):
-        assert getattr(some, name).keys() == getattr(whole, name).keys()
-        for path, values in getattr(some, name).items():
-            np.testing.assert_allclose(values, getattr(whole, name)[path][places], rtol=1e-9)
+        assert some.arrays.get(name, {}).keys() == whole.arrays.get(name, {}).keys()
+        for path, values in some.arrays.get(name, {}).items():
+            np.testing.assert_allclose(values, whole.arrays.get(name, {})[path][places], rtol=1e-9)
     for view in whole.settings.views:
         for layer in layers:
             np.testing.assert_array_equal(some.states(layer, view), whole.states(layer, view))

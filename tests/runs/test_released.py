@@ -98,7 +98,7 @@ def test_its_runs_open_whole(tmp_path, version):
     copy = effdim.load(tmp_path / "copy")
     assert copy.profile.equals(result.profile)
     if version > 1:
-        assert len(copy.halves) == 24
+        assert len(copy.arrays["halves"]) == 24
         assert copy.states(1).shape == (16, 8)
         assert len(copy.rows()) == 16
         assert len(copy.top_tokens(1, 0, count=2)) == 4

@@ -1,6 +1,5 @@
 """A run, as users get it."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from effdim.findings.summary import small_table, summary
 from effdim.runs import kept
 from effdim.runs.data import RunData
 from effdim.runs.files import read_run
-from effdim.runs.kept import KEPT, Components
+from effdim.runs.kept import Components
 from effdim.runs.labels import run_name
 
 if TYPE_CHECKING:
@@ -61,15 +60,6 @@ class Result(RunData):
     outcomes = _table("outcomes")
     blocks = _table("blocks")
     pruning = _table("pruning")
-
-    @property
-    def halves(self) -> Mapping[str, np.ndarray]:
-        """By "condition/view/sample/curve"."""
-        return self.arrays.get("halves", {})
-
-    @property
-    def kept(self) -> Mapping[str, np.ndarray]:
-        return self.arrays.get(KEPT.name, {})
 
     def plot(
         self,

@@ -12,7 +12,6 @@ from effdim.figures.plots import ZERO, plots_figure
 from effdim.figures.style import (
     CONDITION_STYLES,
     draw_series,
-    layer_label,
     layer_ticks,
     plain,
     view_panels,
@@ -65,7 +64,10 @@ def profile_figure(
             rows = series(run, condition, view, metric)
             style["label"] = ", ".join(words)
             draw_series(axes, rows["layer"], rows, run.layers.has_final_norm, **style)
-        axes.set(xlabel=layer_label(run.layers), ylabel=_label(column, run.settings.threshold))
+        axes.set(
+            xlabel="Layer" + " (detached: final norm)" * run.layers.has_final_norm,
+            ylabel=_label(column, run.settings.threshold),
+        )
         if given is None:
             layer_ticks(axes.xaxis, run.layers)
         else:

@@ -164,7 +164,3 @@ def finish_panel(axes: Axes, title: str, x: str, y: str) -> None:
 def plain(text: str) -> str:
     """Users' text, kept from being read as mathematics."""
     return text.replace("$", r"\$")
-
-
-def layer_label(layers: Layers) -> str:
-    return "Layer (detached: final norm)" if layers.has_final_norm else "Layer"

@@ -34,17 +34,16 @@ class RowSource(Protocol):
     """Where the main loop gets its rows: a model, or given arrays."""
 
     @property
-    def choice(self) -> LayerChoice: ...
+    def choice(self) -> LayerChoice:
+        """The layers that it gives."""
 
     def key(self, windows: list[Window]) -> str:
         """Equal exactly when the windows' states are, in all layers."""
-        ...
 
     def opened(
         self, samples: list[list[Window]], memory: Memory, needs_head: bool
     ) -> AbstractContextManager[Feed]:
         """It is opened only if the cache lacks something, and refuses what cannot fit."""
-        ...
 
 
 class Collector:

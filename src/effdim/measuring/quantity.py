@@ -86,7 +86,6 @@ class Accumulator(Protocol):
 
     def finish(self) -> Mapping[str, Any]:
         """An entry of arrays for each view's name. Through `each_view`, its one view's entry."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,13 @@ from effdim.models.quiet import quiet
 from effdim.models.tokenizer import Tokenizers
 from effdim.models.wrappers import inner_model
 
-_PROCESSOR = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
-_PROCESSOR += ["chat_template.json", "LICENSE"]
+_PROCESSOR = [
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+    "LICENSE",
+]
 _TOKENIZER = [
     "tokenizer.model",
     "spiece.model",

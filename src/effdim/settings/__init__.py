@@ -17,7 +17,7 @@ from effdim.messages.declaration import UNCHANGED, Setting, declared_in, setting
 from effdim.messages.wording import flatten
 from effdim.models.settings import ModelSettings
 from effdim.settings.ablation import AblationSettings
-from effdim.settings.task import TASKS, TaskSettings, check_task_rules
+from effdim.settings.task import TaskSettings, check_task_rules
 
 _PERCENT = re.compile(r"(\d\d?(\.\d+)?|100(\.0+)?)%")
 
@@ -277,9 +277,3 @@ class DeclaredSettings(dict[str, Any]):
         raise KeyError(
             f"{key} is not declared, so the cache would miss its changes. Add it to reads."
         )
-
-
-def declared_options() -> dict[tuple[str, str], dict[str, Any]]:
-    """Return the settings of each config group's option that needs no file."""
-    tasks = {("task", kind): task_defaults() | {"task.kind": kind} for kind in TASKS}
-    return {("task", "none"): {"task.kind": "none"}} | tasks

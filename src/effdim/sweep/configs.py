@@ -19,8 +19,9 @@ from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict, read_write
 from effdim.errors import EffdimError
 from effdim.messages.credentials import redact
 from effdim.messages.wording import as_text, flatten
-from effdim.settings import Settings, declarations, declared_options
+from effdim.settings import Settings, declarations, task_defaults
 from effdim.settings.presets import CONF
+from effdim.settings.task import TASKS
 from effdim.sweep.secrets import hide_secrets
 
 _HELP_INDENT = 34
@@ -29,14 +30,15 @@ _HELP_INDENT = 34
 def register_schema() -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Settings)
-    for (group, option), values in declared_options().items():
-        config = OmegaConf.create({"defaults": []})
+    for kind in ("none", *TASKS):  # these options need no file
+        values = {} if kind == "none" else task_defaults()
+        config = OmegaConf.create({"defaults": [], "task": {"kind": kind}})
         for key, value in values.items():
             if key == "control.kind":  # which its group sets, so that the command line can too
                 config.defaults.append({"override /control": value})
             else:
                 OmegaConf.update(config, key, value)
-        store.store(option, config, group=group, package="_global_")
+        store.store(kind, config, group="task", package="_global_")
     OmegaConf.register_new_resolver("effdim_settings", _settings_help, replace=True)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effdim.corpus.window import Window
+from effdim.analyses.analysis import Context
 from effdim.errors import EffdimError
 from effdim.geometry.arrays import as_float64, as_numpy, precision
 from effdim.geometry.moments import Moments, scatter_of
@@ -16,24 +16,21 @@ from effdim.geometry.views import VIEWS
 from effdim.measuring.model_source import rows_of
 from effdim.measuring.quantity import Rows
 from effdim.models.intervention import Predictor
-from effdim.models.network import Network, running
+from effdim.models.network import running
 from effdim.models.sites import find_site
 from effdim.storage.cache import Entry
 
 
 class Projector:
-    def __init__(
-        self,
-        network: Network,
-        fit: list[Window],
-        held_out: list[Window],
-        layers: list[int],
-        tf32: bool,
-    ) -> None:
+    def __init__(self, context: Context, layers: list[int]) -> None:
+        network = context.network()
+        count = context.settings["ablation.fit_windows"]
+        fit = context.inputs.windows[:count]
+        held_out = context.inputs.windows[count:]
         self._network = network
-        self._tf32 = tf32
+        self._tf32 = context.settings["model.tf32"]
         self._directions = lru_cache(maxsize=2)(self._find_directions)
-        with running(network.model, tf32):
+        with running(network.model, self._tf32):
             self._predictor = Predictor(network)
             site = find_site(network, "residual").only(layers)
             self.bases = _fitted(rows_of(network, fit, site), layers)
