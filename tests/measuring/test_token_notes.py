@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 import tiny
 import torch
 
@@ -77,3 +78,13 @@ def test_tokens_that_dominate_the_final_norm_alone_put_no_finding_in_doubt(measu
     result = measure(model=model, tokenizer=tiny.tokenizer(), length=16, pool=8, threshold=0.5)
     assert "variance in the final norm" in " ".join(result.record.notes)
     assert "caveat" not in result.summary()
+
+
+def test_a_control_that_loses_more_sinks_than_the_text_puts_the_gap_in_doubt():
+    real, control = np.random.default_rng(0).normal(size=(2, 6, 40, 64))
+    views = ["raw", "no_sinks"]
+    assert not effdim.from_states({"h": real}, {"h": control}, 0.5, views=views).record.warnings
+    control[:, :8] *= 10
+    with pytest.warns(UserWarning, match="In no_sinks, a sample has 40 rows and its control 32"):
+        result = effdim.from_states({"h": real}, {"h": control}, 0.5, views=views)
+    assert "its control 32" in result.summary() and "As measured" in result.summary()

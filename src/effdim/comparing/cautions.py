@@ -27,11 +27,11 @@ from effdim.geometry.two_runs import (
 )
 from effdim.messages.wording import excerpts, layer_list
 from effdim.runs.contents import Note, warning
+from effdim.runs.notes import UNEQUAL_ROWS
 from effdim.runs.record import Record
 
 LEAST_OVERLAP = 0.25  # of the narrower range of the covariate
 UNEQUAL_VOCABULARY = 0.05
-UNEQUAL_ROWS = 0.02
 NAMES_SHOWN = 5
 
 

@@ -22,7 +22,7 @@ from effdim.runs.contents import Column, Contents, Outputs, Table, described, in
 from effdim.runs.data import RunData
 from effdim.runs.labels import flat_settings
 from effdim.runs.layers import Layers
-from effdim.runs.notes import ceiling_warnings, profile_notes
+from effdim.runs.notes import ceiling_warnings, profile_notes, unequal_rows
 from effdim.runs.record import ModelRecord, Record, TextRecord
 from effdim.runs.tables import (
     ORIGIN,
@@ -159,7 +159,7 @@ class RunBuilder:
         self._add_table(replace(SAMPLES, columns=(*SAMPLES.columns, *columns, *ORIGIN)), samples)
         units = samples[samples["sample"].isin(self.text.units)]
         self._add_table(PROFILE, profile_table(units, measured.layers, most))
-        for note in ceiling_warnings(samples, self.layers):
+        for note in (*ceiling_warnings(samples, self.layers), *unequal_rows(samples)):
             self.log.add(note)
 
     def _add_table(self, table: Table, rows: pd.DataFrame) -> None:

@@ -13,6 +13,7 @@ from effdim.runs.record import TextRecord
 from effdim.runs.tables import SUMMARY_COLUMNS
 
 NEAR_CEILING = 0.75
+UNEQUAL_ROWS = 0.02
 
 
 def profile_notes(profile: pd.DataFrame, layers: Layers, text: TextRecord) -> Iterator[Note]:
@@ -43,6 +44,18 @@ def ceiling_warnings(samples: pd.DataFrame, layers: Layers) -> Iterator[Note]:
         f"{worst['effdim']} of {worst['ceiling']}, {worst['condition']}, {worst['view']}). "
         f"{remedy}",
     )
+
+
+def unequal_rows(samples: pd.DataFrame) -> Iterator[Note]:
+    """Each condition has its own sinks, and a count grows with the rows that are left."""
+    rows = samples.pivot_table("rows", "view", "condition")
+    for view, (real, control) in rows.reindex(columns=["real", "control"]).iterrows():
+        if abs(real - control) > UNEQUAL_ROWS * real:
+            text = (
+                f"In {view}, a sample has {real:.0f} rows and its control {control:.0f}, on "
+                "average, since they have other sinks. That moves the gap by itself."
+            )
+            yield warning("control", text, str(view))
 
 
 def _views_disagree(gaps: pd.DataFrame, layers: Layers) -> Iterator[Note]:
