@@ -82,3 +82,19 @@ def test_two_texts_of_one_name_are_told_apart(measure):
     with pytest.warns(UserWarning) as said:
         effdim.compare(measure(tiny.PROSE), measure(tiny.PROSE[::-1]))
     assert any("not the same text" in str(each.message) for each in said)
+
+
+def test_where_its_names_still_hold_it_is_the_same_run(command):
+    Path("a.txt").write_text(tiny.PROSE)
+    words = ["model.id=EleutherAI/pythia-14m", "dataset.source=a.txt", "sample.length=16"]
+    command(*words, "sample.count=1", "tracking.enabled=false", "hydra.run.dir=first")
+    code, output = command("rerun", "first", *AGAIN)
+    assert code == 0 and "are those of the run" in output
+    assert effdim.load("again").identity == effdim.load("first").identity
+
+
+def test_a_reports_id_is_called_that(command, model_folder, store, logged):
+    command("-m", f"model.id={model_folder}", "sample.count=1", "control=none")
+    _, (report,) = logged(store.parents[1], "report")
+    code, output = command("rerun", report.info.run_id)
+    assert code == 1 and "is a report" in output

@@ -40,6 +40,7 @@ def run(options: argparse.Namespace) -> int:
     if not changes.keys() & {"dataset", "dataset.source"}:
         _check_text_found(values)
     _check_unchanged(record, values, changes)
+    values |= _names_that_hold(record, values)
     if changes.keys() & {"model.id", "model.revision"}:
         values |= {"model.revision": None, "model.step": None}
     # A group's option would lose to a value of its keys.
@@ -71,6 +72,19 @@ def _stored(run: str, uri: str | None) -> tuple[Record, dict[str, Any]]:
     }
     values["model.revision"] = record.model.commit
     return record, values | record.rerun | tracking | {"tracking.uri": uri}
+
+
+def _names_that_hold(record: Record, values: dict[str, Any]) -> dict[str, Any]:
+    """Return the run's own paths and revision, where they still lead to what it measured."""
+    own = record.settings.flat()
+    names = {x: own[x] for x in record.rerun if os.path.abspath(str(own[x])) == values[x]}
+    with suppress(EffdimError):
+        if (
+            record.model.commit
+            and opened(record.settings.model).fingerprint == record.model.fingerprint
+        ):
+            names["model.revision"] = own["model.revision"]
+    return names
 
 
 def _check_found(record: Record, values: dict[str, Any]) -> None:
@@ -121,10 +135,11 @@ def _check_unchanged(record: Record, values: dict[str, Any], changes: dict[str, 
             "measured model with model.id=."
         )
     if text.token_ids_sha256 == record.text.token_ids_sha256:
-        return
-    if not is_meant:
+        say(f"The windows{' and the weights' * is_own_model} are those of the run.")
+    elif is_meant:
+        say("This text gives other windows than the run had.", "warning")
+    else:
         raise EffdimError(
             f"The text {settings.dataset.source} has changed since the run. Name a copy of the "
             "measured text, or this one, with dataset.source=."
         )
-    say("This text gives other windows than the run had.", "warning")

@@ -53,6 +53,8 @@ def fetch_record(tracking: TrackingSettings, run_id: str, scratch: Path) -> str:
 
         client = MlflowClient(uri)
         run = client.get_run(run_id)
+        if run.data.tags.get(KIND_TAG) == "report":
+            raise EffdimError(f"{run_id} is a report. Give the id of one of its runs.")
         store = Store(uri, client, client.get_experiment(run.info.experiment_id))
         _artifacts(store, run).download_artifacts(RECORD_FILE, str(scratch))
     return str(store.experiment.name)
