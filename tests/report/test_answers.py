@@ -148,3 +148,25 @@ def test_a_report_takes_factors_a_metric_and_a_view(command, measure):
     assert table["mean"][1] == pytest.approx(rows.query("condition == 'real'")["mean"].mean())
     assert set(pd.read_csv("r/effects.csv")["setting"]) == {"lr", "interactions"}
     assert command("report", "runs", "--metric", "nothing")[0] == 1
+
+
+def test_a_swept_control_is_judged_by_the_gap(blank):
+    def closing(gaps):
+        runs = []
+        for control, gap in gaps.items():
+            found = {"mean": Estimate(5, 4, 6), "gap_mean": Estimate(gap, gap - 1, gap + 1)}
+            values = blank.values | {"control": control}
+            series = {blank.own(USUAL): {"gap": dict.fromkeys(("low", "high"), np.zeros(2))}}
+            runs.append(
+                replace(blank, values=values, by_choice={blank.own(USUAL): found}, series=series)
+            )
+        return " ".join(answer(studies_of(runs)[0], USUAL).closing)
+
+    assert "control moves the mean gap by 15.0" in closing({"shuffled": -2, "reversed": -17})
+    assert "moves" not in closing({"shuffled": -2, "reversed": -3})
+
+
+def test_the_latex_table_names_a_model_once(blank):
+    models = [{"model": name, "model.id": f"lab/{name}"} for name in "ab"]
+    latex = runs_as_latex([replace(blank, values=blank.values | each) for each in models], USUAL)
+    assert "1 & a & $" in latex and "lab/" not in latex

@@ -66,10 +66,17 @@ def answer(study: Study, choice: Choice) -> Answer:
         "highest": [each.variable.short_label(each.highest) for each in fit.effects],
     }
     verdicts = [text for pair in study.pairs for text in pair.comparison.verdicts]
+    gaps = {at: each["gap_mean"] for at, each in found.items() if "gap_mean" in each}
     closing = [
         *list(dict.fromkeys(verdicts))[-MOST_VERDICTS:],
         *list(_trainings(study, variables, found, what if lead == "mean" else ""))[:MOST_VERDICTS],
         *_gaps([study.runs[at] for at in members], choice),
+        # It cannot move the text's own count, so that says nothing about it.
+        *(
+            f"The choice of control moves the mean gap by {_rounded(each.spread)}."
+            for each in fit_effects(variables, gaps).effects
+            if each.variable.key == "control" and each.matters
+        ),
         *likeness(study, str(first.own(choice).view)),
     ]
     counts = _counted(study, choice) if has_counts else ""

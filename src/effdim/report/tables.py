@@ -10,7 +10,7 @@ from effdim.report.pairs import keyed
 from effdim.report.runs import Choice, Run
 from effdim.report.studies import Study
 from effdim.runs.headlines import as_columns
-from effdim.runs.labels import varying_settings
+from effdim.runs.labels import NAMED_BY, varying_settings
 from effdim.runs.tables import PROFILE
 
 _ALWAYS = ("model", "dataset", "control", "threshold")
@@ -55,6 +55,7 @@ def runs_table(runs: list[Run], choice: Choice) -> pd.DataFrame:
 
 def runs_as_latex(runs: list[Run], choice: Choice) -> str:
     keys = pd.DataFrame(_keys(runs), dtype=object).astype(str)
+    keys = keys.drop(columns=list(NAMED_BY.values()), errors="ignore")  # their names are there
     found = [run.headlines(choice) for run in runs]
     numbers = pd.DataFrame([{name: x.text() for name, x in each.items()} for each in found])
     numbers = numbers.fillna("").map(lambda x: x and f"${x.replace('±', chr(92) + 'pm ')}$")
