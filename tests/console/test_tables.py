@@ -2,6 +2,11 @@ import numpy as np
 
 import effdim
 from effdim.console.summary import show_result
+from effdim.runs.headlines import Estimate
+
+
+def test_a_gap_that_rounds_to_nothing_keeps_its_sign():
+    assert Estimate(-0.04, -0.74, 0.66).text(signed=True) == "-0.0 ±0.7"
 
 
 def test_a_small_gap_keeps_its_sign(capsys):

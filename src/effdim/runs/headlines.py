@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
             return ""
         # Rounded to a whole number, a gap of -0.5 would lose its sign.
         decimals = max(self.decimals, int(signed and 0 < abs(self.value) < 0.95))
-        value = f"{self.value:{'+' * signed}z.{decimals}f}"
+        value = f"{self.value:{'+' if signed else 'z'}.{decimals}f}"
         return f"{value} ±{self.half:.{self.decimals}f}" if self.half > 0 else value
 
 
