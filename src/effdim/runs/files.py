@@ -45,7 +45,7 @@ def read_info(folder: Path) -> dict[str, Any]:
     if not (folder / RECORD_FILE).exists():
         raise EffdimError(
             f"{folder} holds no finished run: it has no run.json. "
-            "In a sweep's folder, each run is a numbered subfolder."
+            "In a sweep's folder, each run is a subfolder, numbered from 0."
         )
     with _damage_reported(folder):
         info = json.loads((folder / RECORD_FILE).read_bytes())

@@ -92,7 +92,7 @@ def _show(sweep: Sweep, outcome: Outcome, result: "RunData | None", folder: Path
     if not sweep.multirun:
         show_result(result)
         return
-    say(f"{opening}finished in {outcome.seconds:.1f} s")
+    say(f"{opening}finished in {outcome.seconds:.1f} s, in folder {outcome.folder}")
     with (
         suppress(OSError),
         (folder / "effdim.log").open("a", encoding="utf-8") as log,
