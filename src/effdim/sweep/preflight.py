@@ -14,6 +14,7 @@ from tempfile import mkdtemp
 from typing import Any, TypeVar
 
 from hydra.experimental.callback import Callback
+from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
 from effdim.console.terminal import say
@@ -52,18 +53,14 @@ class Preflight(Callback):
     held = ExitStack()  # until the command ends
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._start(config, multirun=False)
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self._start(config, multirun=True)
-
-    def _start(self, config: DictConfig, multirun: bool) -> None:
         try:
-            launch = _prepare(config, multirun, self.held)
+            launch = _prepare(config, config.hydra.mode == RunMode.MULTIRUN, self.held)
         except Exception as error:
             raise Refused(explain(error) or f"{type(error).__name__}: {error}") from error
         for listener in self.listeners:
             listener(launch)
+
+    on_multirun_start = on_run_start
 
 
 def _prepare(config: DictConfig, multirun: bool, held: ExitStack) -> Launch:

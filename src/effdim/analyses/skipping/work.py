@@ -9,7 +9,6 @@ import torch
 from effdim.analyses.analysis import Context
 from effdim.analyses.damage import damage_values
 from effdim.analyses.skipping.tables import BLOCKS, PREDICTIONS, PRUNING, blocks_to_drop
-from effdim.messages import announce
 from effdim.messages.wording import counted
 from effdim.models.intervention import Skipper
 from effdim.models.network import running
@@ -82,12 +81,12 @@ class _Trials:
     def skipper(self) -> Skipper:
         """Made on first need, so that a warm run loads no weights and announces no cost."""
         longest = max(map(len, self.context.inputs.windows))
-        announce(
-            self.context.log.progress,
+        cost = (
             f"Skipping blocks takes {counted(self.total - self.done, 'trial')}, each at most one "
             f"forward pass on {longest:,} tokens. For less, lower ablation.drop, "
-            "ablation.fit_windows or sample.length.",
+            "ablation.fit_windows or sample.length."
         )
+        self.context.log.progress(cost, None, None)
         network = self.context.network()
         with running(network.model):
             return Skipper(network)

@@ -1,6 +1,6 @@
 """Each layer's mean and principal components, pooled over all the real windows."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -9,50 +9,38 @@ from effdim.geometry.moments import Scatter, merged
 from effdim.geometry.pooling import SplitPool, split_pool_bytes
 from effdim.geometry.similarity import overlaps
 from effdim.geometry.spectrum import principal_axes
-from effdim.measuring.quantity import Measured, Quantity, Rows, Setup, Size, by_view
+from effdim.measuring.quantities.halves import InHalves
+from effdim.measuring.quantity import Measured, Quantity, Size
 from effdim.runs.contents import Outputs
 from effdim.runs.display import Display
 from effdim.runs.kept import KEPT, by_layer
 from effdim.settings import Settings
-from effdim.storage.cache import Entry
 
 
-class TopComponents:
-    """In two pools, whose overlap shows how well the run's text determines the components."""
+def solve(split: SplitPool, stack: slice) -> dict[str, np.ndarray]:
+    found: dict[str, np.ndarray] = {}
+    for view, parts, scales in split.take(stack):
+        whole = reduce(merged, parts)
+        spectrum, vectors = principal_axes(whole, split.eps)
+        found |= {
+            f"{view.name}/mean": as_numpy(whole.mean)[:, 0],
+            f"{view.name}/scale": as_numpy(scales)[:, 0],
+            f"{view.name}/variances": spectrum / (whole.count - 1),
+            f"{view.name}/vectors": _largest_entry_positive(as_numpy(vectors)),
+            f"{view.name}/within": _within(parts, spectrum.shape, split.eps),
+        }
+    return found
 
-    def __init__(self, setup: Setup) -> None:
-        self.stacks = setup.stacks
-        self.split = SplitPool(setup.views, setup.reduction, setup.stacks, len(setup.windows))
 
-    def update(self, rows: Rows) -> None:
-        self.split.update(rows.window, rows)
-
-    def finish(self) -> dict[str, Entry]:
-        return by_view(self.stacks.gather(self._solve))
-
-    def _solve(self, stack: slice) -> dict[str, np.ndarray]:
-        found: dict[str, np.ndarray] = {}
-        for view, parts, scales in self.split.take(stack):
-            whole = reduce(merged, parts)
-            spectrum, vectors = principal_axes(whole, self.split.eps)
-            found |= {
-                f"{view.name}/mean": as_numpy(whole.mean)[:, 0],
-                f"{view.name}/scale": as_numpy(scales)[:, 0],
-                f"{view.name}/variances": spectrum / (whole.count - 1),
-                f"{view.name}/vectors": _largest_entry_positive(as_numpy(vectors)),
-                f"{view.name}/within": self._within(parts, spectrum.shape),
-            }
-        return found
-
-    def _within(self, parts: list[Scatter], shape: tuple[int, ...]) -> np.ndarray:
-        """The two pools' overlap for every k that both their ranks reach."""
-        within = np.full(shape, np.nan)
-        if len(parts) == 2 and min(part.count for part in parts) > 1:
-            (first, u), (second, v) = (principal_axes(part, self.split.eps) for part in parts)
-            found = overlaps(as_numpy(u.mT @ v))
-            k = found.shape[-1]
-            within[:, :k] = np.where((first[:, :k] > 0) & (second[:, :k] > 0), found, np.nan)
-        return within
+def _within(parts: list[Scatter], shape: tuple[int, ...], eps: float) -> np.ndarray:
+    """Return the halves' overlap by k, which shows how well the text determines the components."""
+    within = np.full(shape, np.nan)
+    if len(parts) == 2 and min(part.count for part in parts) > 1:
+        (first, u), (second, v) = (principal_axes(part, eps) for part in parts)
+        found = overlaps(as_numpy(u.mT @ v))
+        k = found.shape[-1]
+        within[:, :k] = np.where((first[:, :k] > 0) & (second[:, :k] > 0), found, np.nan)
+    return within
 
 
 def _largest_entry_positive(vectors: np.ndarray) -> np.ndarray:
@@ -79,7 +67,7 @@ def outputs(measured: Measured) -> Outputs:
 
 
 QUANTITY = Quantity(
-    TopComponents,
+    partial(InHalves, solve),
     switch="keep.components",
     whole_run=True,
     memory=memory,

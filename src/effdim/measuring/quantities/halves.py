@@ -1,7 +1,8 @@
 """A sample's two halves, from which the count of the whole corpus is estimated."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,25 +46,31 @@ COLUMNS = (
 ARRAYS = Arrays("halves", "Each half's spectrum, and the cumulative held-out shares of variance.")
 
 
-class Halves:
-    def __init__(self, setup: Setup) -> None:
+class InHalves:
+    """Pools each half of its windows, for a function that solves a stack of their layers."""
+
+    def __init__(
+        self, solve: Callable[[SplitPool, slice], dict[str, np.ndarray]], setup: Setup
+    ) -> None:
         self.stacks = setup.stacks
         self.split = SplitPool(setup.views, setup.reduction, setup.stacks, len(setup.windows))
+        self.solve = partial(solve, self.split)
 
     def update(self, rows: Rows) -> None:
         self.split.update(rows.window, rows)
 
     def finish(self) -> dict[str, Entry]:
-        if min(pool.rows(view) for pool in self.split.pools for view in self.split.views) < 2:
-            raise EffdimError("Half of a sample has fewer than 2 rows. Raise sample.pool.")
-        return by_view(self.stacks.gather(self._solve))
+        return by_view(self.stacks.gather(self.solve))
 
-    def _solve(self, stack: slice) -> dict[str, np.ndarray]:
-        return {
-            f"{view.name}/{name}": array
-            for view, (first, second), _ in self.split.take(stack)
-            for name, array in compare_halves(first, second, self.split.eps).items()
-        }
+
+def solve(split: SplitPool, stack: slice) -> dict[str, np.ndarray]:
+    if min(pool.rows(view) for pool in split.pools for view in split.views) < 2:
+        raise EffdimError("Half of a sample has fewer than 2 rows. Raise sample.pool.")
+    return {
+        f"{view.name}/{name}": array
+        for view, (first, second), _ in split.take(stack)
+        for name, array in compare_halves(first, second, split.eps).items()
+    }
 
 
 def values(measurement: Measurement, settings: Settings) -> dict[str, Any]:
@@ -143,7 +150,7 @@ def methods(run: RunData) -> Iterator[str]:
 
 
 QUANTITY = Quantity(
-    Halves,
+    partial(InHalves, solve),
     version=2,
     switch="metrics.halves",
     memory=memory,
