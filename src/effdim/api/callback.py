@@ -50,7 +50,7 @@ class _Training:
     said: set[str] = field(default_factory=set)
 
 
-class Callback(training.TrainerCallback):
+class Callback(training.callback_base()):  # type: ignore[misc]
     """Measures a fixed text before the first step, every so many steps, and at the end.
 
     `text` and the settings are those of `effdim.measure`. Each step is saved as a run in

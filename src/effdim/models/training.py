@@ -19,7 +19,6 @@ import transformers
 from effdim.errors import EffdimError
 from effdim.models.location import Location
 
-TrainerCallback: Any = transformers.TrainerCallback
 MAX_LOSSES = 200  # enough to draw, and every checkpoint's run holds them
 _messages_sent = count()  # in step in all processes, since they pass the same events
 
@@ -52,6 +51,11 @@ def is_sharded(trainer: Any) -> bool:
     return bool(
         trainer.is_fsdp_enabled or trainer.is_fsdp_xla_enabled or is_deepspeed_zero3_enabled()
     )
+
+
+def callback_base() -> type:
+    """Importing it takes a second, which only a training should wait for."""
+    return transformers.TrainerCallback
 
 
 def checkpointed(state: Any) -> dict[str, Any]:
