@@ -1,5 +1,6 @@
 """Drawing a job's figures in other processes, while the next job measures."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
+from effdim.console.ending import GC_THRESHOLD
 from effdim.console.terminal import say
 from effdim.errors import first_line
 from effdim.storage.processes import uninterrupted
@@ -52,6 +54,7 @@ def _start_helper(command: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the command waits for what is begun
         signal.signal(number, signal.SIG_IGN)
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(GC_THRESHOLD)  # or a seventh of the drawing is the search for cycles
     if hasattr(os, "nice"):
         os.nice(19)  # a forward pass would wait for its slowest thread
     end_with(command)
