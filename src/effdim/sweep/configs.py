@@ -84,15 +84,15 @@ def planned_jobs(master: DictConfig, jobs: list[list[str]]) -> list[tuple[Settin
     found = []
     for number, words in enumerate(jobs):
         values = list(filter(only_replaces, words)) if is_plain and "${" not in str(words) else []
-        job = composed(*(word for word in words if word not in values))
-        # No copy is needed, because the sweep's next job replaces the same keys.
-        ConfigLoaderImpl._apply_overrides_to_config(list(map(parse, values)), job)
+        job, typed = composed(*(word for word in words if word not in values))
+        for config in (job, typed):  # no copies, because the next job replaces the same keys
+            ConfigLoaderImpl._apply_overrides_to_config(list(map(parse, values)), config)
         with read_write(job.hydra), open_dict(job.hydra):
             job.hydra.job.id = job.hydra.job.num = number
             folder = os.path.normpath(os.path.join(job.hydra.sweep.dir, job.hydra.sweep.subdir))
             job.hydra.runtime.output_dir = os.path.abspath(folder)
         HydraConfig.instance().cfg = cast(Any, job)  # for the resolver hydra:
-        settings = settings_of(job)
+        settings = cast(Settings, OmegaConf.to_object(typed))
         _check(settings, words)
         found.append((settings, folder))
     with read_write(job.hydra), open_dict(job.hydra):  # submitit pickles the last one
@@ -101,7 +101,8 @@ def planned_jobs(master: DictConfig, jobs: list[list[str]]) -> list[tuple[Settin
     return found
 
 
-def _composed(master: DictConfig, *words: str) -> DictConfig:
+def _composed(master: DictConfig, *words: str) -> tuple[DictConfig, DictConfig]:
+    """Return a job's whole config, and its settings under the schema."""
     job = GlobalHydra.instance().config_loader().load_sweep_config(master, list(words))
     if master.hydra.mode == RunMode.MULTIRUN and _own_sweep(job) not in (None, _own_sweep(master)):
         chosen = job.hydra.runtime.choices.items()
@@ -111,7 +112,7 @@ def _composed(master: DictConfig, *words: str) -> DictConfig:
             "such files. Run it with a command of its own."
         )
     _check_shadowing(job.hydra)
-    return job
+    return job, _typed(job)
 
 
 def _own_sweep(config: DictConfig) -> Any:
