@@ -24,7 +24,7 @@ GRID = (
     "control=shuffled,block4 seed=0,1 sample.count=6 sample.draw=random"
 )
 LONG_SWEEP = ("-m", "model=gpt2,distilgpt2", "dataset=prose,code", "seed=range(50)")
-IMPORTS = "import torch, transformers, mlflow; print('imported', flush=True)"
+IMPORTS = "import sys, torch, transformers, mlflow; open(sys.argv[1], 'w')"
 
 
 def sweep(options: argparse.Namespace, scratch: Path) -> bool:
@@ -67,8 +67,11 @@ def _against(passes: float, scratch: Path, *arguments: str) -> bool:
 def first_job(options: argparse.Namespace, scratch: Path) -> bool:
     """A sweep of 200 jobs until its first job starts, against the libraries' imports."""
     for name in ("a new store", "a store that exists"):
-        imports = _seconds_until("imported", scratch, program=("-c", IMPORTS))
-        seconds = _seconds_until("[1/200]", scratch, *LONG_SWEEP)
+        mark = scratch / uuid.uuid4().hex
+        imports = _seconds_until(mark, scratch, str(mark), program=("-c", IMPORTS))
+        sweep = scratch / uuid.uuid4().hex
+        job = sweep / "0"  # Hydra makes this folder as the job starts
+        seconds = _seconds_until(job, scratch, *LONG_SWEEP, f"hydra.sweep.dir={sweep}")
         print(
             f"200 jobs and {name}: the first starts after {seconds:.1f} s, "
             f"{seconds / imports:.2f} times the {imports:.1f} s of the imports"
@@ -216,16 +219,16 @@ def _started(
     return psutil.Popen([sys.executable, *program, *arguments], cwd=folder, **streams)
 
 
-def _seconds_until(text: str, folder: Path, *arguments: str, **how: tuple[str, ...]) -> float:
-    """Until the command prints a line that starts with the text. It is then stopped."""
+def _seconds_until(path: Path, folder: Path, *arguments: str, **how: tuple[str, ...]) -> float:
+    """Until the command has made the path. It is then stopped."""
     began = time.perf_counter()
     with _started(folder, *arguments, **how) as process:
-        for line in process.stdout:
-            if line.startswith(text):
-                seconds = time.perf_counter() - began
-                process.kill()
-                return seconds
-    sys.exit("The command failed.")
+        while not path.exists():
+            if process.poll():
+                sys.exit("The command failed.")
+            time.sleep(0.02)
+        process.kill()
+        return time.perf_counter() - began
 
 
 def timed(
