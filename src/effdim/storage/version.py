@@ -4,7 +4,7 @@ from typing import Any
 
 from effdim.errors import EffdimError
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 # Raising it means keeping a reader for every earlier one.
 FORMAT_VERSION = 4
 
