@@ -165,9 +165,18 @@ def test_what_a_running_job_needs_stays(command, entries):
     expected = cache.get(busy.stem)
     being_read = cache.get(busy.stem, lazily=True)
     with cache.claim(busy.stem, wait=False):
-        assert command("cache", "remove", "--all")[0] == 0
+        code, output = command("cache", "remove", "--all")
+        assert code == 0 and "Kept 1 file that jobs are writing" in output
         assert files_in(CACHE) == {busy.with_suffix(".lock"), being_written}
     np.testing.assert_equal(dict(being_read), expected)
+
+
+def test_an_entry_with_a_damaged_directory_does_not_stop_the_command(command, entries):
+    entry = entries["b oldest"]
+    content = bytearray(entry.read_bytes())
+    content[content.index(b"PK\x01\x02") + 6] = 255  # the version of zip that it needs
+    entry.write_bytes(content)
+    assert command("cache")[0] == 0
 
 
 def test_an_entry_of_release_0_3_is_not_read_but_can_be_removed(command, entries):

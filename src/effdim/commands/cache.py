@@ -108,12 +108,15 @@ def _remove(chosen: list[CachedFile], files: list[CachedFile], folder: Path) -> 
     refusals = []
     for file in chosen:
         try:
-            inventory.remove(file)
-            removed.add(file)
+            if inventory.remove(file):
+                removed.add(file)
         except OSError as error:  # in a shared cache, it may be someone else's
             refusals.append(f"{file.path}: {error.strerror}")
     left = [each for each in files if each not in removed]
     say(f"Removed {_amount(list(removed))}. {folder} now holds {_amount(left)}.")
+    kept = len(chosen) - len(removed) - len(refusals)
+    if kept:
+        say(f"Kept {counted(kept, 'file')} that jobs are writing, or left unfinished within a day.")
     if refusals:
         say(f"Could not remove {counted(len(refusals), 'file')}, such as {refusals[0]}.", "error")
     return 1 if refusals else 0

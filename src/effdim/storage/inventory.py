@@ -49,13 +49,19 @@ def cached_files(folder: Path) -> list[CachedFile]:
     return sorted(found, key=lambda each: (each.kind == DOWNLOAD, each.last_used))
 
 
-def remove(file: CachedFile) -> None:
-    """A job that is reading the file keeps it open, and one that comes later computes it again."""
+def remove(file: CachedFile) -> bool:
+    """Remove the file and return True, unless a job may still be writing it.
+
+    A job that is reading it keeps it open, and one that comes later computes it again.
+    """
+    if file.kind == ABANDONED and time.time() - file.last_used < DAY:
+        return False
     file.path.unlink(missing_ok=True)
     # The other folders stay, since a job may be about to write into them.
     if file.kind == FIGURE:
         with suppress(OSError):
             file.path.parent.rmdir()
+    return True
 
 
 def _paths(folder: Path) -> Iterator[Path]:
@@ -66,10 +72,9 @@ def _paths(folder: Path) -> Iterator[Path]:
 
 
 def _described(path: Path, kind: str) -> Iterator[CachedFile]:
-    """Yield the file if it is effdim's, and no job may still be writing it."""
+    """Yield the file if it is effdim's."""
     status = path.lstat()
-    is_in_work = kind == ABANDONED and time.time() - status.st_mtime < DAY
-    if is_in_work or not stat.S_ISREG(status.st_mode) or (kind == FIGURE and not _is_drawn(path)):
+    if not stat.S_ISREG(status.st_mode) or (kind == FIGURE and not _is_drawn(path)):
         return
     # Only a measurement is touched when it is used, and only a download is not read here.
     last_used = max(status.st_mtime, status.st_atime) if kind == DOWNLOAD else status.st_mtime
@@ -87,7 +92,7 @@ def _is_drawn(path: Path) -> bool:
 
 def _model_of(path: Path) -> str | None:
     """Return None if the file is no entry of the cache. Earlier releases wrote no comment."""
-    with suppress(BadZipFile), ZipFile(path) as archive:
+    with suppress(BadZipFile, NotImplementedError), ZipFile(path) as archive:
         if archive.comment.startswith(path.stem.encode()) or "checksum.npy" in archive.namelist():
             return os.fsdecode(archive.comment).split(" ", 2)[-1]
     return None
