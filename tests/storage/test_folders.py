@@ -45,6 +45,15 @@ def test_an_empty_folder_is_filled_through_a_link_with_files_that_others_can_rea
     assert (tmp_path / "real/weights").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
+def test_a_mount_that_refuses_chmod_still_gets_the_files(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr("os.chmod", refuse)
+    write(tmp_path / "out", {"a": "1"})
+    assert contents(tmp_path / "out")["a"] == "1"
+
+
 @pytest.mark.parametrize(
     ("target", "message"),
     [

@@ -76,8 +76,9 @@ def _our_files(folder: Path, record: str) -> list[str]:
 def _swap(folder: Path, earlier: list[str], draft: Path, new: list[str]) -> None:
     """Move the earlier files out and the new ones in, in their order. A failure undoes it all."""
     with uninterrupted(), ExitStack() as undo:
-        for name in new:  # safetensors makes its files private
-            shutil.copymode(draft / new[0], draft / name)
+        with suppress(OSError):  # a mount such as SMB may have no modes to set
+            for name in new:  # safetensors makes its files private
+                shutil.copymode(draft / new[0], draft / name)
         for name in earlier:
             _move(folder / name, draft.with_name("old") / name, undo)
         for name in new:
