@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import pytrec_eval
@@ -48,6 +50,16 @@ def test_a_search_in_blocks_equals_a_plain_one_with_ties_too(documents, monkeypa
     queries, rows = (rng.integers(-3, 4, (n, 4)).astype(np.float32) for n in (30, documents))
     expected = np.argsort(-queries @ rows.T, axis=1, kind="stable")[:, :10]
     assert np.array_equal(evaluators.nearest(queries, rows, 10), expected)
+
+
+def test_equal_documents_need_little_more_memory_than_their_products():
+    queries, documents = np.ones((128, 2), np.float32), np.ones((20_000, 2), np.float32)
+    tracemalloc.start()
+    found = evaluators.nearest(queries, documents, 10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found == range(10)).all()
+    assert peak < 2 * len(queries) * len(documents) * 4
 
 
 def test_ndcg_is_pytrec_evals_with_graded_judgements():

@@ -135,8 +135,7 @@ def nearest(queries: np.ndarray, documents: np.ndarray, count: int) -> np.ndarra
         products = queries[start : start + size] @ documents.T
         # The best of each part show how good the last that is found must be, so few are sorted.
         bests = products[:, : len(documents) // parts * parts].reshape(len(products), -1, parts)
-        good = np.flatnonzero(products >= np.sort(bests.max(1))[:, -count, None])
-        rows, columns = np.divmod(good, len(documents))
-        ranked = columns[np.lexsort([-products.flat[good], rows])]
-        found.append(ranked[np.searchsorted(rows, range(len(products)))[:, None] + range(count)])
-    return np.concatenate(found)
+        for row, least in zip(products, np.sort(bests.max(1))[:, -count], strict=True):
+            good = (row >= least).nonzero()[0]
+            found.append(good[(-row[good]).argsort(kind="stable")[:count]])
+    return np.array(found)
