@@ -89,7 +89,7 @@ def test_where_its_names_still_hold_it_is_the_same_run(command):
     words = ["model.id=EleutherAI/pythia-14m", "dataset.source=a.txt", "sample.length=16"]
     command(*words, "sample.count=1", "tracking.enabled=false", "hydra.run.dir=first")
     code, output = command("rerun", "first", *AGAIN)
-    assert code == 0 and "are those of the run" in output
+    assert code == 0 and "text and model are unchanged" in output
     assert effdim.load("again").identity == effdim.load("first").identity
 
 

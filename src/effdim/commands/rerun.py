@@ -135,7 +135,7 @@ def _check_unchanged(record: Record, values: dict[str, Any], changes: dict[str, 
             "measured model with model.id=."
         )
     if text.token_ids_sha256 == record.text.token_ids_sha256:
-        say(f"The windows{' and the weights' * is_own_model} are those of the run.")
+        say(f"The run's own {'text and model are' if is_own_model else 'text is'} unchanged.")
     elif is_meant:
         say("This text gives other windows than the run had.", "warning")
     else:
