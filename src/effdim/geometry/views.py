@@ -77,7 +77,7 @@ def find_sinks(norms: np.ndarray, special: np.ndarray, typical: np.ndarray | Non
 
     `typical` is each layer's usual norm, for a window so short that its median may be a sink's.
     """
-    median = _median(norms)
+    median = np.median(norms, axis=-1, keepdims=True)
     if typical is not None:
         median = np.minimum(median, typical[:, None])
     ratios = np.divide(norms, median, out=np.zeros_like(norms), where=median > 0)
@@ -85,10 +85,3 @@ def find_sinks(norms: np.ndarray, special: np.ndarray, typical: np.ndarray | Non
     mask = special | (ratio > SINK_RATIO)
     mask[0] = True
     return Sinks(mask, ratio, ratios.argmax(0))
-
-
-def _median(norms: np.ndarray) -> np.ndarray:
-    """As np.median, whose cost for each call shows when windows are short."""
-    ordered = np.sort(norms, axis=-1)
-    count = norms.shape[-1]
-    return (ordered[:, (count - 1) // 2, None] + ordered[:, count // 2, None]) / 2
