@@ -100,7 +100,7 @@ def sentences(run: RunData) -> Iterator[str]:
     )
     least_turned = blocks[COSINE.name].idxmin()
     yield (
-        f"The cosine distance would {'also ' * (least_turned == cheapest)}pick block "
+        f"The cosine distance would {'also ' if least_turned == cheapest else ''}pick block "
         f"{least_turned}, which costs {costs[least_turned]}."
     )
 
