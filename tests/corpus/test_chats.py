@@ -136,11 +136,11 @@ def test_every_container_gives_the_same_ids(tmp_path, monkeypatch):
     tokenizer.chat_template += "{{ a }}"
     (tmp_path / "a.json").write_text(json.dumps(rows))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
-    datasets.Dataset(pyarrow.Table.from_pylist(rows)).save_to_disk(tmp_path / "structs")
+    datasets.Dataset(pyarrow.Table.from_pylist(rows)).save_to_disk(f"{tmp_path}/structs")
     listed = datasets.List(datasets.Json())
     features = {"messages": listed, "tools": listed, "chat_template_kwargs": datasets.Json()}
     as_json = datasets.Dataset.from_list(rows, datasets.Features(features))
-    as_json.save_to_disk(tmp_path / "json")
+    as_json.save_to_disk(f"{tmp_path}/json")
     as_json.to_parquet(tmp_path / "json.parquet")
     sources = [tmp_path / x for x in ("a.json", "a.parquet", "structs", "json", "json.parquet")]
     for name in ("lines", "table"):

@@ -25,7 +25,7 @@ def written(folder, container, table=TABLE):
     if container == "saved":
         from datasets import Dataset
 
-        Dataset.from_pandas(table).save_to_disk(path)
+        Dataset.from_pandas(table).save_to_disk(str(path))
     elif container == "streamed":
         path.mkdir()
         table.to_csv(path / "train.csv", index=False)

@@ -274,10 +274,10 @@ def test_arrow_files_and_saved_data_sets(tmp_path):
 
     pyarrow.feather.write_feather(pd.DataFrame(ROWS), tmp_path / "a.feather")
     rows, other = datasets.Dataset.from_list(ROWS), datasets.Dataset.from_list(ROWS[:1])
-    rows.save_to_disk(tmp_path / "one", num_shards=2)
-    other.save_to_disk(tmp_path / "again")
-    rows.save_to_disk(tmp_path / "again", num_shards=2)
-    datasets.DatasetDict(train=rows, test=other).save_to_disk(tmp_path / "two")
+    rows.save_to_disk(f"{tmp_path}/one", num_shards=2)
+    other.save_to_disk(f"{tmp_path}/again")
+    rows.save_to_disk(f"{tmp_path}/again", num_shards=2)
+    datasets.DatasetDict(train=rows, test=other).save_to_disk(f"{tmp_path}/two")
     for source in ("a.feather", "one", "one/*.arrow", "again", "two/train"):
         assert read(tmp_path / source) == [PACKED], source
     assert read(f"hf://{tmp_path}/one") == read(f"hf://{tmp_path}/two") == [PACKED]
