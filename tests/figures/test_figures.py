@@ -168,3 +168,13 @@ def test_a_log_axis_keeps_a_value_of_zero(measure):
     (axes,) = plots_figure(measure(), [plot]).axes
     assert axes.get_ylim()[0] < axes.lines[0].get_ydata()[-1] < 0.01
     assert [text.get_text() for text in axes.texts] == ["0 or less"]
+
+
+def test_panels_that_share_a_scale_from_zero_all_fit_into_it(measure):
+    plots = [
+        Plot("Count", "k", "y", [Line("a", [1, 2], [5, top])], from_zero=True, view=view)
+        for view, top in (("raw", 10), ("no_sinks", 50))
+    ]
+    for axes in plots_figure(measure(), plots).axes:
+        low, high = axes.get_ylim()
+        assert low == 0 and high > 50

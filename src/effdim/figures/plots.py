@@ -57,9 +57,8 @@ def plots_figure(run: RunData, plots: list[Plot], title: str = "") -> Figure:
     depth = ScalarMappable(Normalize(0, run.layers.blocks), "viridis")
     names = list(dict.fromkeys(line.name for plot in plots for line in plot.lines))
     legend = {}
+    plots = [_by_layer(plot) if plot.x == DEPTH else plot for plot in plots]
     for axes, plot in zip(grid.flat, plots, strict=False):
-        if plot.x == DEPTH:  # one run's layers can go by their numbers
-            plot = replace(plot, x=LAYER, lines=[replace(x, x=x.steps or []) for x in plot.lines])
         for line in plot.lines:
             colour: Any = distinct_colour(names.index(line.name))
             if line.layer is not None:
@@ -69,6 +68,7 @@ def plots_figure(run: RunData, plots: list[Plot], title: str = "") -> Figure:
             shown = colour if line.layer is None else "0.2"
             legend[line.name] = Line2D([], [], ms=3.5, color=shown, **LINE_STYLES[line.style])
         legend |= annotate(axes, plot)
+    for axes, plot in zip(grid.flat, plots, strict=False):  # only now, since they may share a scale
         words = ", ".join(filter(None, [plot.title, plot.view if len(views) > 1 else None]))
         finish_plot(axes, plot, fill(words, 48))
         if plot.x == LAYER and axes.dataLim.xmax > run.layers.blocks + 0.5:
@@ -80,6 +80,10 @@ def plots_figure(run: RunData, plots: list[Plot], title: str = "") -> Figure:
     labels = list(map(plain, legend))
     figure.legend(legend.values(), labels, loc="lower center", ncols=5, frameon=False, fontsize=9)
     return figure
+
+
+def _by_layer(plot: Plot) -> Plot:
+    return replace(plot, x=LAYER, lines=[replace(x, x=x.steps or []) for x in plot.lines])
 
 
 def draw_line(axes: Axes, line: Line, colour: Any, is_last_apart: bool = False) -> None:
