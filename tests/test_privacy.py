@@ -66,6 +66,7 @@ def test_the_user_part_and_the_whole_query_are_masked(uri, expected):
     assert redact(f"Try '{uri}', or ({uri}).") == f"Try '{expected}', or ({expected})."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

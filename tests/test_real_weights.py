@@ -54,6 +54,7 @@ def test_the_articles_recipe_gives_the_reference_counts(command, texts, tmp_path
                 np.testing.assert_allclose(rows[metric], expected[metric], rtol=2e-4)
 
 
+@slow
 def test_gpt2s_mlp_activations_equal_a_hook_and_an_svd():
     settings = {"count": 1, "length": 128, "control": "none", "views": ["raw"]}
     result = effdim.measure(
@@ -95,6 +96,7 @@ def test_every_real_text_runs(texts, measure):
             measure(texts / name)
 
 
+@slow
 def test_mean_cosine_is_near_ethayarajhs(texts):
     published = ".611 .644 .597 .614 .587 .573 .578 .582 .595 .617 .667 .758 .978"
     options = {"pack": False, "pool": 150, "count": 1, "views": ["raw"], "control": "none"}
@@ -104,6 +106,7 @@ def test_mean_cosine_is_near_ethayarajhs(texts):
     np.testing.assert_allclose(found, np.array(published.split(), float), atol=0.052)
 
 
+@slow
 def test_real_gpt2_on_the_bundled_prose_equals_the_oracle():
     result = effdim.measure(
         GPT2, source="bundled:prose", count=1, control="none", draw="consecutive"

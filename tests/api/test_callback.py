@@ -340,6 +340,7 @@ def test_the_manuals_recipe_for_a_vision_model_gives_its_states_spectra():
     assert names["result"].layers.names[-1] == "block 12"
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(command):
     tiny.save("base")
     ids = torch.tensor(tiny.prose_ids()[:512]).view(32, 16)

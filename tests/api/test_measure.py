@@ -226,6 +226,7 @@ def test_an_unknown_keyword(measure):
         measure(treshold=0.9)
 
 
+@pytest.mark.slow
 def test_measuring_needs_neither_hydra_nor_mlflow(model_folder):
     script = (
         "import sys; sys.modules.update(hydra=None, omegaconf=None, mlflow=None); import effdim; "

@@ -99,6 +99,7 @@ def test_an_ablation_neither_fits_nor_evaluates_on_a_copy(measure):
     assert measure(twice, **options).blocks.equals(measure(windows, **options).blocks)
 
 
+@pytest.mark.slow
 def test_a_folder_or_a_glob_leaves_out_what_effdim_wrote(command, model_folder, tmp_path, store):
     (tmp_path / "a.txt").write_text(tiny.PROSE)
     words = ["-m", f"model.id={model_folder}", "sample.count=1", "control=none", "views=[raw]"]

@@ -63,6 +63,7 @@ def p_values(rng, counts, spreads, layers, adjusted=False, planted=0.0):
     return found["p_adjusted"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_rearrangements")
 @pytest.mark.parametrize("spreads", [(1, 1), (4, 1), (1, 4), (2, 1)])
 @pytest.mark.parametrize("unequal_counts", [False, True])

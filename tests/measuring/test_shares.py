@@ -160,6 +160,7 @@ def test_planted_shares_are_recovered_though_most_tokens_are_rare():
     assert at_random[3] == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.slow
 def test_labels_drawn_by_lot_have_no_share(measure):
     rng = np.random.default_rng(0)
     options = LABELLED | {"pool": 12, "count": 100, "views": ["no_sinks"], "at_layers": [3]}

@@ -117,6 +117,7 @@ def test_users_text_stays_text_in_latex(blank):
     assert len({len(re.findall(r"(?<!\\)&", line)) for line in (lines[2], *lines[4:6])}) == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_in_one_screen_and_its_tables_go_to_the_logs(command, model_folder):
     grid = ("sample.length=16,48", "threshold=0.5,0.9", "seed=0,1", "control=shuffled,reversed")
     words = (f"model.id={model_folder}", "sample.count=3", "tracking.enabled=false")

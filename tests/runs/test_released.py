@@ -63,6 +63,7 @@ def assert_same_table(new, old, clipped=False):
     pd.testing.assert_frame_equal(pd.read_csv(new)[list(old)], old, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_commands_give_the_same_tables_and_compare_with_the_old(command, version):
     assert command(*SWEEP.split())[0] == 1
     assert command(*(RUN + LATER_OPTIONS[version]).split())[0] == 0

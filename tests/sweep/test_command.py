@@ -159,6 +159,7 @@ def test_a_users_config_is_used_and_never_shadowed_in_silence(
     assert code == 1 and "Rename your file" in output
 
 
+@pytest.mark.slow
 def test_a_preset_sweeps_without_m_and_computes_the_real_text_once(
     command, model_folder, tmp_path, no_figures
 ):
@@ -188,6 +189,7 @@ def test_a_sweep_ends_with_what_was_compared_and_what_was_found(command, no_figu
     assert float(row[-4]) == pytest.approx(rows.query("layer < 4")["effdim"].mean(), abs=0.051)
 
 
+@pytest.mark.slow
 def test_a_repeated_sweep_copies_its_figures_and_another_draws_its_own(
     command, model_folder, monkeypatch
 ):

@@ -80,6 +80,7 @@ def test_lost_bookkeeping_loses_no_run_and_invents_no_failure(command, tmp_path,
     assert code == 0 and "Compared 2 runs:" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subdir", ["${hydra.job.num}", "seed_${seed}", "${seed}"])
 @pytest.mark.parametrize("lost", [".jobs", ".jobs/0.json"])
 def test_lost_outcomes_give_no_run_to_another_job_or_sweep(sweep, subdir, lost):
@@ -164,6 +165,7 @@ def test_a_report_changes_nothing_in_a_moved_store(sweep, command, tmp_path):
     assert code == 0 and "Compared 1 run:" in output and database.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 502, 503])
 @pytest.mark.parametrize("healthy", [False, True])
 def test_a_server_that_is_down_behind_a_proxy_costs_no_result(sweep, status, healthy):
@@ -244,6 +246,7 @@ def test_an_escaped_reference_stays_as_it_is(sweep):
     assert effdim.load("s/0").settings.dataset.start_at == "${HOME}"
 
 
+@pytest.mark.slow
 def test_checkpoints_are_swept_in_numeric_order(command):
     for step in (100, 20):
         tiny.save(f"ft/checkpoint-{step}", tiny.gpt2(step))

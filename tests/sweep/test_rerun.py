@@ -84,6 +84,7 @@ def test_two_texts_of_one_name_are_told_apart(measure):
     assert any("not the same text" in str(each.message) for each in said)
 
 
+@pytest.mark.slow
 def test_where_its_names_still_hold_it_is_the_same_run(command):
     Path("a.txt").write_text(tiny.PROSE)
     words = ["model.id=EleutherAI/pythia-14m", "dataset.source=a.txt", "sample.length=16"]

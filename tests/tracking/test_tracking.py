@@ -78,6 +78,7 @@ def test_a_sweep_is_logged_as_promised(sweep, logged, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_repeating_a_sweep_duplicates_nothing_and_leaves_no_gap(sweep, logged, tmp_path):
     sweep("threshold=0.8,0.9")
     _, output = sweep("threshold=0.7,0.8,0.9", "hydra.sweep.dir=again", "device=cpu")
@@ -218,6 +219,7 @@ def test_redaction(uri):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
 def test_a_moved_or_copied_store_finds_its_artifacts(
     sweep, logged, tmp_path, monkeypatch, relocate
@@ -243,6 +245,7 @@ def test_a_deleted_experiment_is_reported_before_any_job(sweep, logged, tmp_path
     assert code == 1 and "is deleted" in output and "[1/1]" not in output
 
 
+@pytest.mark.slow
 def test_a_report_from_mlflow_equals_one_from_folders(sweep, command, tmp_path):
     sweep("threshold=0.7,0.8", "hydra.sweep.dir=a")
     sweep("threshold=0.9", "dataset.source=bundled:prose,absent", "hydra.sweep.dir=b")

@@ -157,6 +157,7 @@ def test_what_cannot_be_exported_is_refused(settings, options, cause, model_fold
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_real_embedders_default_is_its_own(tmp_path):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     texts = [*tiny.PROSE.split(". ")[:23], tiny.PROSE[:2000]]
@@ -166,6 +167,7 @@ def test_a_real_embedders_default_is_its_own(tmp_path):
     assert result.settings.sample.length == 256
 
 
+@pytest.mark.slow
 def test_the_manual_runs(command, bert_folder, tmp_path, no_figures):
     page = (Path(__file__).parents[3] / "docs/tasks.md").read_text("utf-8")
     page = re.sub(r"(sentence-transformers/all|intfloat/e5)-[\w-]+", "own", page)

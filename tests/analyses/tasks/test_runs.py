@@ -268,6 +268,7 @@ def test_a_smaller_pool_and_a_control_change_the_counts_alone(baseline, model_fo
     assert result.samples.groupby("condition")["sample"].nunique().tolist() == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_sweep_overlays_its_models_in_the_report_and_in_mlflow(
     command, model_folder, bert_folder, classes, store, logged, tmp_path, no_figures
 ):
