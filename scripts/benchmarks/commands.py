@@ -223,11 +223,12 @@ def _seconds_until(path: Path, folder: Path, *arguments: str, **how: tuple[str, 
     """Until the command has made the path. It is then stopped."""
     began = time.perf_counter()
     with _started(folder, *arguments, **how) as process:
-        while not path.exists():
-            if process.poll():
-                sys.exit("The command failed.")
+        while not path.exists() and process.poll() is None:
             time.sleep(0.02)
-        process.kill()
+        if not path.exists():
+            sys.exit("The command failed.")
+        if process.poll() is None:
+            process.kill()
         return time.perf_counter() - began
 
 
